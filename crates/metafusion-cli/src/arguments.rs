@@ -1,0 +1,122 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
+
+use crate::output::Format;
+use crate::{Error, Result};
+
+const EXAMPLES: &str = "\
+Examples:
+  metafusion --mdt /dev/mapper/mdt0 -c 'SELECT uid, sum(size) FROM files WHERE is_primary GROUP BY uid'
+  metafusion --mdt /dev/mapper/mdt0 /dev/mapper/mdt1 -c \"COPY files TO 'files.parquet'\"
+  metafusion -c \"SELECT lustre_fid2path('[0x200000401:0x1:0x0]', '/dev/mapper/mdt0')\"
+
+The exit status is 1 after a failure or an incomplete answer, and 2 after a usage error.";
+
+/// SQL on the metadata of very large file systems. With no -c or -f, it starts a shell.
+#[derive(Parser)]
+#[command(name = "metafusion", version, after_help = EXAMPLES)]
+pub struct Arguments {
+    /// Lustre MDT devices or images, as the tables files, inodes, links, layouts, objects and dirstripe
+    #[arg(long, value_name = "DEV", num_args = 1..)]
+    pub mdt: Vec<PathBuf>,
+
+    /// Run this SQL. May be repeated
+    #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
+    command: Vec<String>,
+
+    /// Run the SQL in this file, or in standard input for -. May be repeated
+    #[arg(short, long, value_name = "FILE")]
+    file: Vec<PathBuf>,
+
+    /// How to print results
+    #[arg(long, value_enum, default_value_t)]
+    pub format: Format,
+
+    /// How many cores to use [default: all]
+    #[arg(long, value_name = "N", value_parser = parse_threads)]
+    threads: Option<NonZeroUsize>,
+
+    /// The memory that queries may hold before they spill to disk, such as 512M or 8G
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub memory_limit: Option<usize>,
+
+    /// Whether to read devices through the page cache
+    #[arg(long, value_enum, default_value_t)]
+    pub io: Io,
+
+    /// Print how long each statement took, to standard error
+    #[arg(long)]
+    pub timing: bool,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum Io {
+    /// Direct for block devices, buffered for image files
+    #[default]
+    Auto,
+    /// Around the page cache, which leaves a live server's cache alone
+    Direct,
+    /// Through the page cache, which on the mounting server is the freshest view
+    Buffered,
+}
+
+/// SQL to run.
+pub enum Script {
+    Text(String),
+    File(PathBuf),
+}
+
+impl Arguments {
+    /// The arguments, and the scripts in the order given. A usage error ends the program.
+    pub fn from_command_line() -> (Self, Vec<Script>) {
+        let matches = Self::command().get_matches();
+        let arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let positions = |name| matches.indices_of(name).into_iter().flatten();
+        let texts = positions("command").zip(arguments.command.iter().cloned().map(Script::Text));
+        let files = positions("file").zip(arguments.file.iter().cloned().map(Script::File));
+        let mut scripts: Vec<_> = texts.chain(files).collect();
+        scripts.sort_by_key(|&(position, _)| position);
+        (arguments, scripts.into_iter().map(|(_, script)| script).collect())
+    }
+
+    pub fn threads(&self) -> NonZeroUsize {
+        self.threads.or_else(|| std::thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN)
+    }
+}
+
+impl Script {
+    pub fn read(self) -> Result<String> {
+        let path = match self {
+            Self::Text(sql) => return Ok(sql),
+            Self::File(path) => path,
+        };
+        let text = match path.to_str() {
+            Some("-") => std::io::read_to_string(std::io::stdin()),
+            _ => std::fs::read_to_string(&path),
+        };
+        let text = text.map_err(|cause| Error::Script { path, cause })?;
+        Ok(text.trim_start_matches('\u{FEFF}').into())
+    }
+}
+
+fn parse_threads(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().ok().filter(|count: &NonZeroUsize| count.get() <= 1024).ok_or("expected a number from 1 to 1024")
+}
+
+/// Reads `512M`, `1.5GiB` and the like. Units are powers of 1024.
+fn parse_size(text: &str) -> Result<usize, &'static str> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.to_ascii_lowercase();
+    let unit = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(&unit);
+    let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == unit);
+    let bytes = number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * 1024f64.powi(power as i32));
+    match bytes {
+        Some(bytes) if bytes >= f64::from(1 << 20) => Ok(bytes as usize),
+        Some(_) => Err("expected at least 1M"),
+        None => Err("expected a size such as 512M or 8G"),
+    }
+}

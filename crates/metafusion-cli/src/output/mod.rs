@@ -1,0 +1,75 @@
+//! Prints results as they come. Batches are turned into text on all cores.
+
+mod cell;
+mod delimited;
+mod table;
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::DataFusionError;
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::{StreamExt, TryStreamExt};
+use indicatif::ProgressBar;
+
+use self::table::TablePrinter;
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// Aligned columns, for people
+    #[default]
+    Table,
+    /// RFC 4180 with a header; NULL is empty and lists are JSON
+    Csv,
+    /// One array of objects
+    Json,
+    /// One object on each line
+    Ndjson,
+}
+
+/// Writes a line to standard error. It may hold names from a disk, which must not steer the
+/// terminal.
+pub fn tell(message: impl Display) {
+    let lines: Vec<_> = message.to_string().lines().map(|line| table::printable(line).into_owned()).collect();
+    let _ = writeln!(io::stderr(), "metafusion: {}", lines.join("\n"));
+}
+
+pub async fn print(plan: Arc<dyn ExecutionPlan>, context: Arc<TaskContext>, format: Format, bar: ProgressBar) -> Result<()> {
+    let (schema, threads) = (plan.schema(), context.session_config().target_partitions());
+    let mut batches = execute_stream(plan, context)?;
+    let shares_terminal = io::stdout().is_terminal();
+    let write = |text: &[u8]| {
+        if shares_terminal && !text.is_empty() {
+            bar.finish_and_clear();
+        }
+        let mut out = io::stdout().lock();
+        out.write_all(text).and_then(|()| out.flush()).map_err(Error::Output)
+    };
+    if format == Format::Table {
+        let mut printer = TablePrinter::new(&schema);
+        while let Some(batch) = batches.try_next().await? {
+            write(printer.add(&batch)?.as_bytes())?;
+        }
+        return write(printer.finish().as_bytes());
+    }
+
+    let encode = |batch: RecordBatch| async move {
+        let task = SpawnedTask::spawn(async move { delimited::rows(&batch, format) });
+        task.join_unwind().await.map_err(|cause| DataFusionError::ExecutionJoin(cause.into()))?
+    };
+    let mut texts = batches.map_ok(encode).try_buffered(threads + 1).boxed();
+    // The opening waits for the first rows, so that a query that fails at once prints nothing.
+    let mut opening = Some(delimited::opening(&schema, format));
+    while let Some(text) = texts.try_next().await? {
+        match opening.take_if(|_| !text.is_empty()) {
+            Some(opening) => write(&[&opening, delimited::as_first(&text, format)].concat())?,
+            None => write(&text)?,
+        }
+    }
+    write(&[opening.unwrap_or_default(), delimited::closing(format).into()].concat())
+}

@@ -1,0 +1,122 @@
+//! Runs SQL, prints its results, and tells the user what the scans found.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::sql::parser::{DFParserBuilder, Statement};
+use datafusion::sql::sqlparser::dialect::{GenericDialect, dialect_from_str};
+use indicatif::ProgressBar;
+use metafusion::{LustreTable, Monitor, Table};
+use tokio::runtime::Handle;
+
+use crate::arguments::{Arguments, Io};
+use crate::output::{self, Format, tell};
+use crate::{Error, Result, progress};
+
+/// How many unreadable inodes are named.
+const MAX_NAMED: usize = 1000;
+
+pub struct Session {
+    pub format: Format,
+    pub timing: bool,
+    ctx: SessionContext,
+    monitor: Monitor,
+    runtime: Handle,
+    all_complete: bool,
+}
+
+impl Session {
+    pub fn new(arguments: &Arguments, runtime: Handle) -> Result<Self> {
+        let mut config = SessionConfig::new().with_information_schema(true).with_target_partitions(arguments.threads().get());
+        let mut environment = RuntimeEnvBuilder::new();
+        if let Some(limit) = arguments.memory_limit {
+            environment = environment.with_memory_pool(Arc::new(FairSpillPool::new(limit)));
+            // Each partition of a sort sets this aside, which must not use up a small limit.
+            let reserve = &mut config.options_mut().execution.sort_spill_reservation_bytes;
+            *reserve = (*reserve).min(limit / 8 / arguments.threads());
+        }
+        let ctx = SessionContext::new_with_config_rt(config, environment.build_arc()?).enable_url_table();
+        metafusion::register(&ctx);
+        let io = match arguments.io {
+            Io::Auto => "auto",
+            Io::Direct => "direct",
+            Io::Buffered => "buffered",
+        };
+        ctx.state_ref().write().config_mut().options_mut().set("metafusion.io", io)?;
+        if !arguments.mdt.is_empty() {
+            // A wrong device is reported at once. `files` alone needs every MDT, and says so when used.
+            LustreTable::builder(Table::Inodes, &arguments.mdt).build()?;
+            for table in Table::ALL {
+                ctx.register_table(table.name(), Arc::new(LustreTable::builder(table, &arguments.mdt).unchecked()))?;
+            }
+        }
+        let monitor = metafusion::monitor(&ctx);
+        Ok(Self { format: arguments.format, timing: arguments.timing, ctx, monitor, runtime, all_complete: true })
+    }
+
+    /// Whether no answer so far has lacked unreadable inodes.
+    pub fn all_complete(&self) -> bool {
+        self.all_complete
+    }
+
+    /// Runs the statements of `sql` until one fails.
+    pub fn run(&mut self, sql: &str) -> Result<()> {
+        let parser = self.ctx.state_ref().read().config_options().sql_parser.clone();
+        let dialect = dialect_from_str(parser.dialect).unwrap_or_else(|| Box::new(GenericDialect));
+        let mut started = Instant::now();
+        for statement in DFParserBuilder::new(sql).with_dialect(&*dialect).build()?.parse_statements()? {
+            let outcome = self.run_watched(statement);
+            self.tell_findings();
+            outcome?;
+            if self.timing {
+                tell(format_args!("took {:.6} s", started.elapsed().as_secs_f64()));
+                started = Instant::now();
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a statement on the runtime's threads. This thread shows progress, and waits for Ctrl-C.
+    fn run_watched(&self, statement: Statement) -> Result<()> {
+        let bar = progress::bar();
+        let mut task = self.runtime.spawn(execute(self.ctx.clone(), statement, self.format, bar.clone()));
+        let outcome = self.runtime.block_on(async {
+            tokio::select! {
+                outcome = &mut task => outcome.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())),
+                Ok(()) = tokio::signal::ctrl_c() => {
+                    task.abort();
+                    self.monitor.cancel();
+                    Err(Error::Interrupted)
+                }
+                never = progress::show(&self.monitor, &bar) => match never {},
+            }
+        });
+        bar.finish_and_clear();
+        outcome
+    }
+
+    fn tell_findings(&mut self) {
+        let report = self.monitor.take_report();
+        report.notices.iter().for_each(|notice| tell(format_args!("warning: {notice}")));
+        report.unreadable.iter().take(MAX_NAMED).for_each(tell);
+        if report.unreadable_count > 0 {
+            self.all_complete = false;
+            let named = if report.unreadable.len() > MAX_NAMED { format!("; the first {MAX_NAMED} are above") } else { String::new() };
+            tell(format_args!("{}{named}", report.summary()));
+        }
+    }
+}
+
+async fn execute(ctx: SessionContext, statement: Statement, format: Format, bar: ProgressBar) -> Result<()> {
+    let plan = ctx.state().statement_to_plan(statement).await?;
+    let is_silent = matches!(plan, LogicalPlan::Ddl(_));
+    let frame = ctx.execute_logical_plan(plan).await?;
+    if is_silent || frame.schema().fields().is_empty() {
+        return Ok(frame.collect().await.map(drop)?);
+    }
+    output::print(frame.create_physical_plan().await?, ctx.task_ctx(), format, bar).await
+}

@@ -1,0 +1,107 @@
+//! A device with what every read shares: counting, cancellation and background threads.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread;
+
+use crate::{Buffer, Device, Error, Result};
+
+/// How many reads one device can have in flight. The threads only wait; they do not decode.
+const READER_THREADS: usize = 16;
+
+struct Job {
+    disk: Arc<Disk>,
+    buffer: Buffer,
+    offset: u64,
+    reply: SyncSender<Result<Buffer>>,
+}
+
+pub(crate) struct Disk {
+    device: Box<dyn Device>,
+    bytes_read: AtomicU64,
+    cancelled: AtomicBool,
+    readers: OnceLock<Sender<Job>>,
+}
+
+impl Disk {
+    pub fn new(device: impl Device) -> Arc<Self> {
+        Arc::new(Self {
+            device: Box::new(device),
+            bytes_read: AtomicU64::new(0),
+            cancelled: AtomicBool::new(false),
+            readers: OnceLock::new(),
+        })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.device.size()
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.bytes_read.load(Relaxed)
+    }
+
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Relaxed);
+    }
+
+    pub fn read(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
+        if self.cancelled.load(Relaxed) {
+            return Err(Error::Cancelled);
+        }
+        self.bytes_read.fetch_add(buffer.len() as u64, Relaxed);
+        self.device.read_at(buffer, offset).map_err(|cause| Error::Read { offset, cause })
+    }
+
+    pub fn read_new(&self, offset: u64, len: usize) -> Result<Buffer> {
+        let mut buffer = Buffer::new(len);
+        self.read(&mut buffer, offset)?;
+        Ok(buffer)
+    }
+
+    pub fn read_cached(&self, buffer: &mut [u8], offset: u64) -> bool {
+        let done = !self.cancelled.load(Relaxed) && self.device.read_cached_at(buffer, offset);
+        if done {
+            self.bytes_read.fetch_add(buffer.len() as u64, Relaxed);
+        }
+        done
+    }
+
+    /// Fills `buffer` on another thread. If no thread can be started, reads at once.
+    pub fn read_in_background(
+        self: &Arc<Self>,
+        buffer: Buffer,
+        offset: u64,
+    ) -> Receiver<Result<Buffer>> {
+        let (reply, answer) = sync_channel(1);
+        let job = Job { disk: Arc::clone(self), buffer, offset, reply };
+        if let Err(unsent) = self.readers.get_or_init(start_readers).send(job) {
+            unsent.0.run();
+        }
+        answer
+    }
+}
+
+impl Job {
+    fn run(mut self) {
+        let outcome = self.disk.read(&mut self.buffer, self.offset);
+        // A scan that stopped early no longer listens.
+        let _ = self.reply.send(outcome.map(|()| self.buffer));
+    }
+}
+
+/// The threads end when the disk, and with it the sender, is dropped.
+fn start_readers() -> Sender<Job> {
+    let (sender, jobs) = channel::<Job>();
+    let jobs = Arc::new(Mutex::new(jobs));
+    for _ in 0..READER_THREADS {
+        let jobs = Arc::clone(&jobs);
+        let next = move || jobs.lock().ok()?.recv().ok();
+        let serve = move || std::iter::from_fn(next).for_each(Job::run);
+        if thread::Builder::new().name("ldiskfs-read".into()).spawn(serve).is_err() {
+            break;
+        }
+    }
+    sender
+}

@@ -1,0 +1,169 @@
+use std::collections::{HashMap, VecDeque};
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::disk::Disk;
+use crate::group::{descriptor_position, is_set};
+use crate::read_queue::ReadQueue;
+use crate::{
+    Buffer, Device, Error, FileDevice, Group, Inode, IoMode, OwnedInode, Result, Superblock,
+};
+
+const CACHE_SHARDS: usize = 16;
+const BLOCKS_PER_SHARD: usize = 128;
+/// Reading this many unwanted blocks costs less than another request.
+const MAX_GAP_BLOCKS: u64 = 2;
+const MAX_READ_BYTES: u64 = 256 << 10;
+const READS_IN_FLIGHT: usize = 32;
+
+/// An ext4 or ldiskfs file system, open for reading from many threads.
+pub struct Filesystem {
+    pub(crate) disk: Arc<Disk>,
+    superblock: Superblock,
+    /// Blocks that look-ups come back to: descriptors, bitmaps and the upper levels of trees.
+    cache: [Mutex<HashMap<u64, Arc<Buffer>>>; CACHE_SHARDS],
+}
+
+impl Filesystem {
+    /// Opens a block device or an image file.
+    pub fn open(path: impl AsRef<Path>, mode: IoMode) -> Result<Self> {
+        Self::new(FileDevice::open(path.as_ref(), mode)?)
+    }
+
+    /// Reads and checks the superblock, and nothing else.
+    pub fn new(device: impl Device) -> Result<Self> {
+        let disk = Disk::new(device);
+        Ok(Self { superblock: Superblock::read(&disk)?, disk, cache: Default::default() })
+    }
+
+    /// The geometry and identity.
+    #[inline]
+    pub fn superblock(&self) -> &Superblock {
+        &self.superblock
+    }
+
+    /// How many bytes have been read from the device.
+    pub fn bytes_read(&self) -> u64 {
+        self.disk.bytes_read()
+    }
+
+    /// Makes every later read fail with [`Error::Cancelled`], on all threads.
+    pub fn cancel(&self) {
+        self.disk.cancel();
+    }
+
+    /// One block, through the cache.
+    pub fn block(&self, number: u64) -> Result<Arc<Buffer>> {
+        let shard = &self.cache[number as usize % CACHE_SHARDS];
+        let lock = || shard.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(block) = lock().get(&number) {
+            return Ok(Arc::clone(block));
+        }
+        self.superblock.check_blocks(number, 1)?;
+        let block = Arc::new(self.disk.read_new(self.offset_of(number), self.superblock.block_size)?);
+        let mut blocks = lock();
+        if blocks.len() == BLOCKS_PER_SHARD {
+            blocks.clear();
+        }
+        blocks.insert(number, Arc::clone(&block));
+        Ok(block)
+    }
+
+    /// Reads many blocks, merging neighbours and keeping several requests in flight. They are
+    /// visited in the order given, which should be ascending.
+    pub fn read_blocks<T>(
+        &self,
+        blocks: impl IntoIterator<Item = (u64, T)>,
+        mut visit: impl FnMut(T, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let block_size = self.superblock.block_size;
+        let max_blocks = MAX_READ_BYTES / block_size as u64;
+        let mut blocks = blocks.into_iter().peekable();
+        let mut queue = ReadQueue::default();
+        let mut tags = VecDeque::new();
+        loop {
+            while queue.len() < READS_IN_FLIGHT
+                && let Some(&(first, _)) = blocks.peek()
+            {
+                let (mut last, before) = (first, tags.len());
+                while let Some((block, tag)) = blocks.next_if(|&(block, _)| {
+                    block >= last && block - last <= MAX_GAP_BLOCKS + 1 && block - first < max_blocks
+                }) {
+                    last = block;
+                    tags.push_back(((block - first) as usize * block_size, tag));
+                }
+                let count = last - first + 1;
+                self.superblock.check_blocks(first, count)?;
+                let len = count as usize * block_size;
+                queue.push(&self.disk, self.offset_of(first), len, tags.len() - before);
+            }
+            let Some((count, bytes)) = queue.pop() else { return Ok(()) };
+            let bytes = bytes?;
+            for (start, tag) in tags.drain(..count) {
+                visit(tag, &bytes[start..start + block_size])?;
+            }
+        }
+    }
+
+    /// The descriptor of a block group.
+    pub fn group(&self, number: u32) -> Result<Group> {
+        let (block, offset) = descriptor_position(number, &self.superblock);
+        let in_group = |cause| Error::CorruptGroup { group: number, cause };
+        self.superblock.check_blocks(block, 1).map_err(in_group)?;
+        let raw = &self.block(block)?[offset..offset + self.superblock.descriptor_size];
+        Group::parse(raw, number, &self.superblock).map_err(in_group)
+    }
+
+    /// One inode, or `None` if it is not in use.
+    pub fn inode(&self, number: u32) -> Result<Option<OwnedInode>> {
+        let Some(&(block, (_, offset))) = self.slots(&[number])?.first() else { return Ok(None) };
+        let raw = &self.block(block)?[offset..offset + self.superblock.inode_size];
+        Ok(Inode::parse(number, raw)?.map(Inode::to_owned))
+    }
+
+    /// Visits the bytes of those of `numbers`, which should ascend, that the bitmap marks as used.
+    pub fn read_inodes(
+        &self,
+        numbers: &[u32],
+        mut visit: impl FnMut(u32, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let inode_size = self.superblock.inode_size;
+        self.read_blocks(self.slots(numbers)?, |(number, offset), block| {
+            visit(number, &block[offset..offset + inode_size])
+        })
+    }
+
+    /// The block, number and offset of each used inode among `numbers`.
+    fn slots(&self, numbers: &[u32]) -> Result<Vec<(u64, (u32, usize))>> {
+        let Superblock { block_size, inode_size, inodes_per_group, .. } = self.superblock;
+        let mut slots = Vec::with_capacity(numbers.len());
+        let mut rest = numbers;
+        while let Some(&number) = rest.first() {
+            let Some((group, index)) = self.superblock.place(number) else {
+                rest = &rest[1..];
+                continue;
+            };
+            let index_of = |other: u32| other.wrapping_sub(number - index);
+            let count = rest.iter().take_while(|&&it| index_of(it) < inodes_per_group).count();
+            let (group, members) = (self.group(group)?, &rest[..count]);
+            rest = &rest[count..];
+            if group.initialised == 0 {
+                continue;
+            }
+            let bitmap = self.block(group.bitmap_block)?;
+            for &member in members {
+                let index = index_of(member);
+                if index < group.initialised && is_set(&bitmap, index) {
+                    let offset = index as usize * inode_size;
+                    let block = group.table_block + (offset >> block_size.ilog2()) as u64;
+                    slots.push((block, (member, offset & (block_size - 1))));
+                }
+            }
+        }
+        Ok(slots)
+    }
+
+    pub(crate) fn offset_of(&self, block: u64) -> u64 {
+        block * self.superblock.block_size as u64
+    }
+}

@@ -1,0 +1,38 @@
+//! Lustre metadata targets (MDTs) as Arrow batches.
+//!
+//! [`Mdts`] is a set of open devices. A [`Scan`] reads them in four steps:
+//!
+//! 1. An [`Access`] says which inodes to read: all, or those that some FIDs or paths lead to.
+//! 2. One decoder turns each inode into records, parsing only what the wanted columns need.
+//! 3. A [`Relation`] filters the records and joins those of the same inode.
+//! 4. The wanted columns of each [`Table`] are built for the rows that remain.
+//!
+//! Names come from link attributes, and from directory entries where those fall short. An inode
+//! that cannot be read is passed over and told to the [`Monitor`].
+
+#![forbid(unsafe_code)]
+
+mod attr;
+mod decoder;
+mod error;
+mod fid;
+mod load;
+mod memory;
+mod monitor;
+mod namespace;
+mod records;
+mod scan;
+mod tables;
+mod tally;
+mod target;
+
+pub use error::{BoxError, Error, Result};
+pub use fid::Fid;
+pub use memory::MemoryPool;
+pub use metafusion_ldiskfs::{Device, IoMode};
+pub use monitor::{Monitor, Progress, Report, Unreadable};
+pub use namespace::{PathPattern, fid2path, path2fid};
+pub use scan::{Access, Join, JoinKind, Predicate, Relation, Scan, Step, Target, Worker};
+pub use tables::{Key, Skip, Table};
+pub use tally::{Counter, Tally};
+pub use target::{Mdts, Options};

@@ -1,0 +1,43 @@
+//! The tree that clients see, across MDTs: names, paths and striped directories.
+
+mod directory_table;
+mod entries;
+mod fid2path;
+mod path2fid;
+mod place;
+mod recover;
+mod select;
+mod shards;
+
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+
+use self::directory_table::DirectoryTable;
+pub use self::fid2path::fid2path;
+pub use self::path2fid::path2fid;
+pub(crate) use self::recover::Recovered;
+use self::recover::RecoveryMemo;
+pub use self::select::PathPattern;
+use crate::memory::Claim;
+use crate::records::Location;
+use crate::{Fid, MemoryPool};
+
+/// What one query has learnt of the tree.
+pub(crate) struct Namespace {
+    /// It is only a cache: when memory is short, it is swapped for an empty one.
+    directories: Mutex<Arc<RwLock<DirectoryTable>>>,
+    /// Every directory by FID, made only if the object indexes fail to find one.
+    census: Mutex<Option<(Vec<(Fid, Location)>, Claim)>>,
+    recovery: Mutex<RecoveryMemo>,
+}
+
+impl Namespace {
+    pub fn new(memory: Option<Arc<dyn MemoryPool>>) -> Self {
+        Self {
+            directories: Mutex::new(Arc::new(RwLock::new(DirectoryTable::new(Claim::new(memory))))),
+            census: Mutex::default(),
+            recovery: Mutex::default(),
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! Recovers from directory entries the names that link attributes lack.
+//!
+//! A link attribute may be absent (old file systems), full (over a hundred links) or out of date.
+//! The search widens only as far as it must: first the directories that the inodes still point
+//! to, then all directories, then also the inodes behind entries that carry no FID.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use metafusion_ldiskfs as ldiskfs;
+use parking_lot::Mutex;
+
+use super::entries::sorted;
+use crate::attr::link;
+use crate::decoder::{Keep, NO_FID};
+use crate::memory::Claim;
+use crate::records::{Location, Needs, Records, Role};
+use crate::target::Home;
+use crate::{Fid, Mdts, Result};
+
+/// Roughly what the search holds for an inode, and for each of its names.
+const BYTES_PER_INODE: usize = 300;
+const BYTES_PER_NAME: usize = 100;
+
+type Name = (Fid, Box<[u8]>);
+
+/// The true names of inodes whose link attributes fall short.
+pub struct Recovered {
+    names: HashMap<Location, Vec<Name>>,
+    _claim: Claim,
+}
+
+/// Keeps a query that asks again and again from reading all directories each time.
+#[derive(Default)]
+pub struct RecoveryMemo {
+    has_swept: bool,
+    everything: Option<Arc<Recovered>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Hinted,
+    AllDirectories,
+    AllEntries,
+}
+
+struct Search<'a> {
+    mdts: &'a Mdts,
+    /// The inodes, with the names that their link attributes give.
+    wanted: Records,
+    found: Vec<Vec<Name>>,
+    claim: Claim,
+}
+
+impl Mdts {
+    /// Finds the names of the inodes at `locations`, which ascend.
+    pub(crate) fn recover(&self, locations: &[Location]) -> Result<Recovered> {
+        let mut search = Search::start(self, locations)?;
+        search.sweep()?;
+        search.finish()
+    }
+
+    /// Gives all their names to the inodes among `records` that lack some.
+    pub(super) fn complete_names(&self, records: &mut Records) -> Result<()> {
+        let locations = lacking_names(records);
+        if locations.is_empty() {
+            return Ok(());
+        }
+        let mut memo = self.namespace.recovery.lock();
+        if memo.everything.is_none() {
+            let mut search = Search::start(self, &locations)?;
+            if search.incomplete().is_empty() || !std::mem::replace(&mut memo.has_swept, true) {
+                search.sweep()?;
+                search.finish()?.apply(records);
+                return Ok(());
+            }
+            let all = Mutex::new(Vec::new());
+            self.search(Needs::NAMES, Keep::ALL, |records| {
+                all.lock().extend(lacking_names(records));
+                Ok(())
+            })?;
+            memo.everything = Some(Arc::new(self.recover(&sorted(all.into_inner()))?));
+        }
+        memo.everything.iter().for_each(|recovered| recovered.apply(records));
+        Ok(())
+    }
+}
+
+fn lacking_names(records: &Records) -> Vec<Location> {
+    sorted(records.inodes.iter().filter(|inode| inode.lacks_names).map(|inode| inode.at))
+}
+
+impl Recovered {
+    /// Replaces the names of the inodes among `records` that lack some.
+    pub fn apply(&self, records: &mut Records) {
+        let mut linked = std::mem::take(&mut records.names).into_iter().peekable();
+        for owner in 0..records.inodes.len() as u32 {
+            let inode = &records.inodes[owner as usize];
+            let recovered = inode.lacks_names.then(|| self.names.get(&inode.at)).flatten();
+            while let Some(name) = linked.next_if(|name| name.owner == owner) {
+                records.names.extend(recovered.is_none().then_some(name));
+            }
+            for (parent, name) in recovered.into_iter().flatten() {
+                records.add_name(owner, *parent, name);
+            }
+        }
+    }
+}
+
+impl<'a> Search<'a> {
+    /// Searches the directories that link attributes and `..` entries point to.
+    fn start(mdts: &'a Mdts, locations: &[Location]) -> Result<Self> {
+        let mut claim = mdts.claim();
+        claim.grow(locations.len() * BYTES_PER_INODE)?;
+        let wanted = mdts.load(locations, Needs::NAMES)?;
+        let names: usize = wanted.inodes.iter().map(|inode| inode.name_count() as usize).sum();
+        claim.grow(names * BYTES_PER_NAME)?;
+
+        let parents = sorted(wanted.names.iter().map(|name| name.parent));
+        let located = mdts.locate(&parents, Needs::NOTHING)?;
+        let mut hints: Vec<_> = located.records.inodes.iter().map(|inode| inode.at).collect();
+        for directory in wanted.inodes.iter().filter(|inode| inode.is_directory()) {
+            let mdt = mdts.at(directory.at.mdt);
+            let parent = || -> ldiskfs::Result<_> {
+                let inode = mdt.fs.inode(directory.at.inode)?;
+                inode.map_or(Ok(None), |inode| mdt.fs.lookup(&inode.view(), b".."))
+            };
+            let parent = mdt.unless_damaged(parent())?.flatten();
+            hints.extend(parent.map(|inode| Location { inode, ..directory.at }));
+        }
+        let mut search = Self { mdts, found: vec![Vec::new(); wanted.inodes.len()], wanted, claim };
+        search.run(hints, Stage::Hinted)?;
+        Ok(search)
+    }
+
+    fn incomplete(&self) -> Vec<usize> {
+        let lacks = |&at: &usize| self.found[at].len() < self.wanted.inodes[at].name_count() as usize;
+        (0..self.found.len()).filter(lacks).collect()
+    }
+
+    /// Searches all directories, if names are still missing.
+    fn sweep(&mut self) -> Result<()> {
+        let mut tops = Vec::new();
+        for (position, mdt) in self.mdts.enumerate() {
+            let marks = mdt.landmarks()?;
+            let inodes = [marks.root, marks.remote_parents].into_iter().flatten();
+            tops.extend(inodes.map(|inode| Location { mdt: position, inode }));
+        }
+        self.run(tops.clone(), Stage::AllDirectories)?;
+        if self.mdts.targets.len() > 1 {
+            self.run(tops, Stage::AllEntries)?;
+        }
+        Ok(())
+    }
+
+    /// Looks afresh for the names of the incomplete inodes.
+    fn run(&mut self, directories: Vec<Location>, stage: Stage) -> Result<()> {
+        let (mdts, incomplete) = (self.mdts, self.incomplete());
+        if incomplete.is_empty() {
+            return Ok(());
+        }
+        let inodes = &self.wanted.inodes;
+        let by_location: HashMap<_, _> = incomplete.iter().map(|&at| (inodes[at].at, at)).collect();
+        let by_fid: HashMap<_, _> = incomplete.iter().map(|&at| (inodes[at].fid, at)).collect();
+        incomplete.iter().for_each(|&at| self.found[at].clear());
+        let progress = Mutex::new((&mut self.found, incomplete.len()));
+        let remote_parents = (mdts.targets.iter())
+            .map(|mdt| Ok(mdt.landmarks()?.remote_parents))
+            .collect::<Result<Vec<_>>>()?;
+
+        mdts.walk(directories, |records, below| {
+            let (mut names, mut suspects) = (Vec::new(), Vec::new());
+            mdts.visit_entries(records, |_, directory, entry| {
+                let child = directory.child(entry);
+                if entry.may_be_directory && stage != Stage::Hinted {
+                    below.push(child);
+                }
+                if remote_parents[usize::from(child.mdt)] == Some(directory.at.inode) {
+                    return;
+                }
+                let name = || (directory.fid, Box::<[u8]>::from(directory.entry_name(entry)));
+                let may_be_agent = || match entry.fid {
+                    _ if mdts.targets.len() == 1 => false,
+                    Some(fid) => by_fid.contains_key(&Fid::from_be(fid)),
+                    None => stage == Stage::AllEntries,
+                };
+                match by_location.get(&child) {
+                    Some(&wanted) => names.push((wanted, name())),
+                    None if may_be_agent() => suspects.push((child, name())),
+                    None => {}
+                }
+            })?;
+            // An entry's own FID can be wrong, so the agent behind it decides.
+            let behind = mdts.load(&sorted(suspects.iter().map(|it| it.0)), Needs::NOTHING)?;
+            let agents: HashMap<_, _> = (behind.inodes.iter().filter(|it| it.role == Role::Agent))
+                .filter_map(|agent| Some((agent.at, *by_fid.get(&agent.fid)?)))
+                .collect();
+            names.extend(suspects.into_iter().filter_map(|(at, name)| Some((*agents.get(&at)?, name))));
+
+            let (found, unfinished) = &mut *progress.lock();
+            for (wanted, name) in names.into_iter().filter(|(_, (_, name))| link::is_name(name)) {
+                found[wanted].push(name);
+                *unfinished -= usize::from(found[wanted].len() == inodes[wanted].name_count() as usize);
+            }
+            Ok(if *unfinished == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        })
+    }
+
+    fn finish(mut self) -> Result<Recovered> {
+        let left_out = self.mdts.left_out()?;
+        // A directory on an MDT that was not given could not be searched. There, the link
+        // attribute is all that is known.
+        for owner in self.incomplete().into_iter().filter(|_| !left_out.is_empty()) {
+            for name in &self.wanted.names[self.wanted.names_of(owner as u32)] {
+                if self.mdts.home_of(name.parent)? != Home::Here {
+                    self.found[owner].push((name.parent, self.wanted.get(name.name).into()));
+                }
+            }
+        }
+        if !self.incomplete().is_empty() {
+            for index in left_out {
+                self.mdts.note_left_out(index, "names that only its directories record are missing");
+            }
+        }
+        for (inode, names) in self.wanted.inodes.iter().zip(&mut self.found) {
+            let mdt = self.mdts.at(inode.at.mdt);
+            if !inode.has_fid && !names.is_empty() && mdt.stores_every_fid()? {
+                mdt.report(inode.at.inode, NO_FID);
+                names.clear();
+            }
+        }
+        let names = self.wanted.inodes.iter().map(|inode| inode.at).zip(self.found).collect();
+        Ok(Recovered { names, _claim: self.claim })
+    }
+}

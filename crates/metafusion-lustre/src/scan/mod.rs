@@ -1,0 +1,101 @@
+//! The scan driver, which serves every table and every join of them.
+
+mod access;
+mod relation;
+mod rows;
+mod screen;
+mod worker;
+
+use std::sync::Arc;
+
+use arrow_schema::SchemaRef;
+use parking_lot::Mutex;
+
+use self::access::GroupPart;
+pub use self::access::{Access, Target};
+use self::relation::Slot;
+pub use self::relation::{Join, JoinKind, Predicate, Relation};
+pub use self::worker::{Step, Worker};
+use crate::records::{Location, Needs};
+use crate::{Mdts, Progress, Result, Table};
+
+/// What has yet to be read.
+enum Queue {
+    Groups(Box<dyn Iterator<Item = GroupPart> + Send>),
+    Inodes(std::vec::IntoIter<Location>),
+}
+
+/// The inodes that wait for names from directories, which are searched once, at the end.
+#[derive(Default)]
+struct Leftovers {
+    inodes: Vec<Location>,
+    /// The workers that may still add to them.
+    workers: usize,
+}
+
+/// One pass over MDTs, shared by any number of [`Worker`]s.
+pub struct Scan<P> {
+    mdts: Arc<Mdts>,
+    relation: Relation<P>,
+    slots: Vec<Slot>,
+    projection: Vec<usize>,
+    schema: SchemaRef,
+    needs: Needs,
+    batch_rows: usize,
+    queue: Mutex<Queue>,
+    leftovers: Mutex<Leftovers>,
+}
+
+impl<P: Predicate> Scan<P> {
+    /// Prepares to read the columns of `relation` at `projection`, as batches of `schema` with at
+    /// most `batch_rows` rows. If `access` asks for look-ups or a walk, they happen here.
+    pub fn new(
+        mdts: Arc<Mdts>,
+        relation: Relation<P>,
+        access: &Access,
+        projection: Vec<usize>,
+        schema: SchemaRef,
+        batch_rows: usize,
+    ) -> Result<Arc<Self>> {
+        let mut all_indexed = true;
+        for (table, skip) in relation.tables() {
+            all_indexed &= match table {
+                Table::Files => mdts.require_all().map(|()| true)?,
+                // A shard stands in for a master that is on an MDT left out.
+                Table::Dirstripe => access.target == Target::Everything || mdts.left_out()?.is_empty(),
+                _ => skip.no_linkea,
+            };
+        }
+        let (total, queue) = match access.list(&mdts, all_indexed)? {
+            Some(inodes) => (inodes.len() as u64, Queue::Inodes(inodes.into_iter())),
+            None => {
+                let scan = Access { target: Target::Everything, ..access.clone() };
+                (scan.estimate(&mdts), Queue::Groups(Box::new(scan.groups(&mdts))))
+            }
+        };
+        mdts.monitor().add_progress(Progress { done: 0, total });
+        Ok(Arc::new(Self {
+            slots: relation.slots(),
+            needs: relation.needs(&projection),
+            batch_rows: batch_rows.max(1),
+            queue: Mutex::new(queue),
+            leftovers: Mutex::default(),
+            mdts,
+            relation,
+            projection,
+            schema,
+        }))
+    }
+
+    /// The devices.
+    pub fn mdts(&self) -> &Arc<Mdts> {
+        &self.mdts
+    }
+
+    fn next_group(&self) -> Option<GroupPart> {
+        match &mut *self.queue.lock() {
+            Queue::Groups(groups) => groups.next(),
+            Queue::Inodes(_) => None,
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Tests an inode's own fields before its attributes are parsed, or their block read.
+//!
+//! The filters run again on the rows that remain, so this only pays while it drops most inodes.
+//! It rests whenever it does not.
+
+use arrow_buffer::BooleanBuffer;
+use metafusion_ldiskfs::Inode;
+
+use super::Scan;
+use super::rows::Rows;
+use crate::records::{InodeRow, Needs, Records};
+use crate::{Predicate, Table};
+
+/// How many chunks pass untested after one that the screen did not thin out.
+const REST_CHUNKS: u32 = 64;
+
+#[derive(Default)]
+pub struct Screen {
+    records: Records,
+    /// For each inode, its position in `records`, or `None` if it passes untested.
+    tested: Vec<Option<usize>>,
+    resting: u32,
+}
+
+impl Screen {
+    /// For each of `inodes`, whether it may give a row. `None` means that all may.
+    pub fn test<'a, P: Predicate>(
+        &mut self,
+        scan: &Scan<P>,
+        mdt: u16,
+        inodes: impl Iterator<Item = (u32, &'a [u8])>,
+    ) -> Option<BooleanBuffer> {
+        if self.resting > 0 {
+            self.resting -= 1;
+            return None;
+        }
+        self.resting = REST_CHUNKS;
+        let is_own = |at: usize| [Needs::NOTHING, Needs::MERGED].contains(&scan.slots[at].column.needs);
+        let mut filters = scan.relation.required_filters(false);
+        filters.retain(|(offset, filter)| filter.columns().iter().all(|at| is_own(offset + at)));
+        if filters.is_empty() {
+            return None;
+        }
+        // Paths need every directory, and a striped one has other attributes than its inode.
+        let tables = scan.relation.tables();
+        let spares_directories = tables.iter().any(|&(table, _)| table == Table::Files);
+        self.records.clear();
+        self.tested.clear();
+        for (number, raw) in inodes {
+            let row = Inode::parse(number, raw).ok().flatten().map(|inode| InodeRow::new(mdt, &inode));
+            let row = row.filter(|row| !(spares_directories && row.is_directory()));
+            self.tested.push(row.map(|_| self.records.inodes.len()));
+            self.records.inodes.extend(row);
+        }
+        let rows = Rows::of_inodes(self.records.inodes.len(), tables.len());
+        let mut passes = BooleanBuffer::new_set(rows.len());
+        for (offset, filter) in filters {
+            // An error may come from an inode that gives no row. If not, it will come again.
+            passes &= &rows.test(filter, &scan.slots[offset..], &scan.mdts, &self.records).ok()?;
+        }
+        if passes.count_set_bits() <= rows.len() / 2 {
+            self.resting = 0;
+        }
+        Some(BooleanBuffer::collect_bool(self.tested.len(), |at| self.tested[at].is_none_or(|row| passes.value(row))))
+    }
+}

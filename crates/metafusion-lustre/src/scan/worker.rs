@@ -1,0 +1,209 @@
+//! One thread's share of a scan.
+
+use std::sync::Arc;
+
+use arrow_array::{RecordBatch, RecordBatchOptions};
+use metafusion_ldiskfs::TableReader;
+
+use super::rows::{Evaluation, Rows};
+use super::screen::Screen;
+use super::{Queue, Scan};
+use crate::decoder::Decoder;
+use crate::namespace::Recovered;
+use crate::records::{Location, Needs, Records};
+use crate::{Counter, Predicate, Progress, Result, Tally};
+
+/// A step ends after this many chunks or groups even if it has few rows, so that it is short.
+const MAX_READS_PER_STEP: usize = 64;
+const MAX_LOOKUPS_PER_STEP: usize = 2048;
+
+/// The outcome of a short stretch of work.
+pub enum Step {
+    /// Some rows.
+    Rows(RecordBatch),
+    /// No rows yet.
+    Working,
+    /// Nothing is left for this worker.
+    Done,
+}
+
+enum Phase {
+    Reading,
+    /// This worker was the last to finish, and took the inodes that lack names.
+    Searching(Vec<Location>),
+    Finishing(Recovered, std::vec::IntoIter<Location>),
+    Done,
+}
+
+/// Takes groups or inodes from a [`Scan`] until none are left.
+pub struct Worker<P> {
+    scan: Arc<Scan<P>>,
+    phase: Phase,
+    reader: TableReader<u16>,
+    screen: Screen,
+    decoder: Decoder,
+    records: Records,
+    rows: Rows,
+    rows_given: usize,
+    has_waited: bool,
+}
+
+impl<P: Predicate> Worker<P> {
+    /// Joins a scan. The scan is complete once each of its workers has given [`Step::Done`].
+    pub fn new(scan: Arc<Scan<P>>) -> Self {
+        scan.leftovers.lock().workers += 1;
+        let mut decoder = Decoder::new(scan.needs, scan.relation.keep());
+        decoder.lacking_names = Some(Vec::new());
+        Self {
+            scan,
+            phase: Phase::Reading,
+            reader: TableReader::default(),
+            screen: Screen::default(),
+            decoder,
+            records: Records::default(),
+            rows: Rows::default(),
+            rows_given: 0,
+            has_waited: false,
+        }
+    }
+
+    /// Whether the next step is likely to wait for a device, or to be long.
+    pub fn may_block(&self) -> bool {
+        self.rows_given == self.rows.len()
+            && match self.phase {
+                Phase::Reading => self.has_waited,
+                Phase::Searching(_) | Phase::Finishing(..) => true,
+                Phase::Done => false,
+            }
+    }
+
+    /// What this worker has counted since the last call.
+    pub fn take_tally(&mut self) -> Tally {
+        let tally = std::mem::take(&mut self.decoder.tally);
+        self.scan.mdts.monitor().add_progress(Progress { done: tally[Counter::InodesRead], total: 0 });
+        tally
+    }
+
+    /// Does a short stretch of work.
+    pub fn step(&mut self) -> Result<Step> {
+        if self.rows_given == self.rows.len() {
+            if matches!(self.phase, Phase::Done) {
+                return Ok(Step::Done);
+            }
+            self.records.clear();
+            self.decode_more()?;
+            self.evaluate()?;
+        }
+        let range = self.rows_given..self.rows.len().min(self.rows_given + self.scan.batch_rows);
+        if range.is_empty() {
+            return Ok(Step::Working);
+        }
+        self.rows_given = range.end;
+        let Scan { mdts, slots, projection, schema, .. } = &*self.scan;
+        let columns = (projection.iter())
+            .map(|&at| self.rows.column(slots[at], range.clone(), mdts, &self.records))
+            .collect::<Result<_>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(range.len()));
+        Ok(Step::Rows(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?))
+    }
+
+    fn decode_more(&mut self) -> Result<()> {
+        let mdts = &self.scan.mdts;
+        match &mut self.phase {
+            Phase::Reading => {
+                if !self.read_inodes()? && !self.read_tables()? {
+                    self.leave();
+                }
+            }
+            Phase::Searching(inodes) => {
+                inodes.sort_unstable();
+                self.phase = Phase::Finishing(mdts.recover(inodes)?, std::mem::take(inodes).into_iter());
+            }
+            Phase::Finishing(recovered, inodes) => {
+                let batch: Vec<_> = inodes.take(MAX_LOOKUPS_PER_STEP).collect();
+                let mut decoder = Decoder::new(self.scan.needs, self.scan.relation.keep());
+                decoder.load(mdts, &batch, &mut self.records)?;
+                recovered.apply(&mut self.records);
+                if batch.is_empty() {
+                    self.phase = Phase::Done;
+                }
+            }
+            Phase::Done => {}
+        }
+        Ok(())
+    }
+
+    /// Decodes the next of a list of inodes. Returns whether there were any.
+    fn read_inodes(&mut self) -> Result<bool> {
+        let count = self.scan.batch_rows.clamp(64, MAX_LOOKUPS_PER_STEP);
+        let batch: Vec<_> = match &mut *self.scan.queue.lock() {
+            Queue::Inodes(inodes) => inodes.take(count).collect(),
+            Queue::Groups(_) => return Ok(false),
+        };
+        self.has_waited = batch.len() == count;
+        self.decoder.load(&self.scan.mdts, &batch, &mut self.records)?;
+        Ok(!batch.is_empty())
+    }
+
+    /// Decodes about a batch of rows from the inode tables. Returns whether there may be more.
+    fn read_tables(&mut self) -> Result<bool> {
+        let Self { scan, reader, screen, decoder, records, .. } = self;
+        let (mut reads, mut has_more) = (0, true);
+        // A little room is left, so that the last chunk seldom makes a batch of its own.
+        let enough = scan.batch_rows - scan.batch_rows / 16;
+        while reads < MAX_READS_PER_STEP && records.most_rows() + decoder.waiting() < enough {
+            reads += 1;
+            if reader.wants_group() && let Some(part) = scan.next_group() {
+                let mdt = scan.mdts.at(part.mdt);
+                let added = reader.add_group(&mdt.fs, part.group, part.inodes, part.mdt);
+                added.map_err(|cause| mdt.failure(cause))?;
+                continue;
+            }
+            let Some((position, chunk)) = reader.next_chunk() else {
+                has_more = false;
+                break;
+            };
+            let mdt = scan.mdts.at(position);
+            let chunk = chunk.map_err(|cause| mdt.failure(cause))?;
+            let passes = screen.test(scan, position, chunk.inodes());
+            for (index, (inode, raw)) in chunk.inodes().enumerate() {
+                if passes.as_ref().is_none_or(|passes| passes.value(index)) {
+                    decoder.add(mdt, Location { mdt: position, inode }, raw, records)?;
+                } else {
+                    decoder.tally[Counter::InodesRead] += 1;
+                    decoder.tally[Counter::Filtered] += 1;
+                }
+            }
+        }
+        self.has_waited = !reader.is_warm();
+        decoder.flush(&scan.mdts, records)?;
+        Ok(has_more)
+    }
+
+    /// Hands in the inodes that lack names. The last worker to do so takes them all.
+    fn leave(&mut self) {
+        let mut leftovers = self.scan.leftovers.lock();
+        leftovers.inodes.extend(self.decoder.lacking_names.take().unwrap_or_default());
+        leftovers.workers -= 1;
+        self.phase = match leftovers.workers == 0 && !leftovers.inodes.is_empty() {
+            true => Phase::Searching(std::mem::take(&mut leftovers.inodes)),
+            false => Phase::Done,
+        };
+    }
+
+    fn evaluate(&mut self) -> Result<()> {
+        let Scan { mdts, relation, needs, .. } = &*self.scan;
+        (self.rows, self.rows_given) = (Rows::default(), 0);
+        if self.records.inodes.is_empty() {
+            return Ok(());
+        }
+        if needs.any(Needs::MERGED | Needs::STRIPES) {
+            mdts.add_shards(&mut self.records, *needs)?;
+        }
+        if relation.keep().agents {
+            mdts.check_agents(&self.records)?;
+        }
+        self.rows = Evaluation { mdts, records: &mut self.records, needs: *needs }.rows(relation)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! SQL on the metadata of very large file systems, as an extension of DataFusion.
+//!
+//! [`register`] adds the functions and planner rules to a session of your own:
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> datafusion::error::Result<()> {
+//! # std::env::set_current_dir("../..")?;
+//! use metafusion::datafusion::prelude::SessionContext;
+//!
+//! let ctx = SessionContext::new();
+//! metafusion::register(&ctx);
+//! let sql = "SELECT uid, sum(size) FROM lustre_files('testdata/demo.mdt') WHERE is_primary GROUP BY uid";
+//! ctx.sql(sql).await?.show().await
+//! # }
+//! ```
+//!
+//! Each table is also a `TableProvider`: see [`LustreTable`].
+//!
+//! A scan passes over inodes that it cannot read, and then fails with [`Error::Incomplete`], so
+//! that a short answer is never taken for a whole one. To get the rows and the findings both,
+//! call [`monitor`] first.
+
+#![forbid(unsafe_code)]
+
+mod arguments;
+mod constraint;
+mod lustre;
+mod memory;
+mod settings;
+mod time_units;
+
+use std::sync::Arc;
+
+pub use datafusion;
+use datafusion::error::DataFusionError;
+use datafusion::execution::FunctionRegistry;
+use datafusion::prelude::SessionContext;
+pub use metafusion_lustre::{Error, Fid, IoMode, Monitor, Progress, Report, Table, Unreadable};
+pub use metafusion_schema as schema;
+
+pub use self::lustre::{LustreTable, LustreTableBuilder};
+use self::settings::Settings;
+
+/// Adds metafusion's functions and planner rules to `ctx`. A second call does nothing.
+///
+/// It also raises the limits on the keys that a hash join passes to its other side, so that a
+/// list of FIDs becomes look-ups.
+pub fn register(ctx: &SessionContext) {
+    let state = ctx.state_ref();
+    if Settings::update(&mut state.write(), |settings| std::mem::replace(&mut settings.is_registered, true)) {
+        return;
+    }
+    lustre::register(ctx);
+    let mut state = state.write();
+    // Neither can fail: both only add to a list.
+    let _ = state.register_relation_planner(Arc::new(arguments::NamedArguments));
+    let _ = state.register_function_rewrite(Arc::new(time_units::KeepColumnUnit));
+    let optimizer = &mut state.config_mut().options_mut().optimizer;
+    let keys = &mut optimizer.hash_join_inlist_pushdown_max_distinct_values;
+    *keys = (*keys).max(100_000);
+    let bytes = &mut optimizer.hash_join_inlist_pushdown_max_size;
+    *bytes = (*bytes).max(8 << 20);
+}
+
+/// The monitor of `ctx`, which is attached on the first call.
+///
+/// From then on a query that meets unreadable inodes succeeds without them, and it is up to the
+/// caller to ask for [`Monitor::take_report`]. The monitor also gives notices and progress.
+pub fn monitor(ctx: &SessionContext) -> Monitor {
+    Settings::update(&mut ctx.state_ref().write(), |settings| settings.monitor.get_or_insert_default().clone())
+}
+
+/// The metafusion error behind a failed query, if that is the cause.
+pub fn cause(error: &DataFusionError) -> Option<&Error> {
+    match error.find_root() {
+        DataFusionError::External(cause) => cause.downcast_ref(),
+        _ => None,
+    }
+}
+
+fn to_datafusion(error: Error) -> DataFusionError {
+    match error {
+        Error::Caller(cause) => cause.downcast().map_or_else(DataFusionError::External, |own| *own),
+        other => DataFusionError::External(other.into()),
+    }
+}

@@ -1,0 +1,198 @@
+//! The planner rule that makes a join of Lustre tables on `fid` into one scan.
+//!
+//! A FID names one inode, so all rows that such a join pairs come from the same inode. The scan
+//! pairs them as it decodes, and no hash table of a billion FIDs is built. The result is again a
+//! scan, so longer chains of joins fuse one by one.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, DFSchema, DFSchemaRef, JoinType, NullEquality, TableReference};
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::error::Result;
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder, Projection, build_join_schema};
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use metafusion_lustre::{self as lustre, JoinKind, Key, Relation, Skip};
+
+use super::LustreTable;
+use super::filter::Condition;
+
+#[derive(Debug)]
+pub struct FuseJoins;
+
+impl OptimizerRule for FuseJoins {
+    fn name(&self) -> &str {
+        "fuse_lustre_joins"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::BottomUp)
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        let LogicalPlan::Join(join) = &plan else { return Ok(Transformed::no(plan)) };
+        for attempt in [fuse, regroup, probe_the_scan] {
+            if let Some(better) = attempt(join)? {
+                return Ok(Transformed::yes(better));
+            }
+        }
+        Ok(Transformed::no(plan))
+    }
+}
+
+/// One side of a join that is only a scan, under aliases and a choice of columns.
+struct Side {
+    /// It includes the scan's filters.
+    table: LustreTable,
+    /// For each column of the side, its position in the table.
+    columns: Vec<usize>,
+}
+
+impl Side {
+    fn of(plan: &LogicalPlan) -> Option<Self> {
+        match plan {
+            LogicalPlan::TableScan(scan) if scan.fetch.is_none() => {
+                let provider = source_as_provider(&scan.source).ok()?;
+                let table = provider.downcast_ref::<LustreTable>()?;
+                let columns = scan.projection.clone().unwrap_or_else(|| (0..table.schema.fields().len()).collect());
+                Some(Self { table: LustreTable { relation: table.filtered(&scan.filters).ok()?, ..table.clone() }, columns })
+            }
+            LogicalPlan::SubqueryAlias(alias) => Self::of(&alias.input),
+            LogicalPlan::Projection(projection) => {
+                let below = Self::of(&projection.input)?;
+                let position = |expr| below.position(expr, projection.input.schema());
+                Some(Self { columns: projection.expr.iter().map(position).collect::<Option<_>>()?, ..below })
+            }
+            _ => None,
+        }
+    }
+
+    /// The position in the table of `expr`, if that is a column of the side.
+    fn position(&self, expr: &Expr, schema: &DFSchema) -> Option<usize> {
+        match expr {
+            Expr::Alias(alias) => self.position(&alias.expr, schema),
+            Expr::Column(column) => Some(self.columns[schema.maybe_index_of_column(column)?]),
+            _ => None,
+        }
+    }
+
+    fn is_fid(&self, expr: &Expr, schema: &DFSchema) -> bool {
+        self.position(expr, schema).is_some_and(|at| self.table.relation.keys()[at] == Some(Key::Fid))
+    }
+
+    /// Lustre's own files have the same FIDs on every MDT, and some have none.
+    fn has_distinct_fids(&self) -> bool {
+        self.table.relation.tables().iter().all(|&(_, skip)| skip == Skip::default())
+    }
+}
+
+fn fuse(join: &Join) -> Result<Option<LogicalPlan>> {
+    let (kind, is_mirrored) = match join.join_type {
+        JoinType::Inner => (JoinKind::Inner, false),
+        JoinType::Full => (JoinKind::Full, false),
+        JoinType::Left => (JoinKind::Left, false),
+        JoinType::Right => (JoinKind::Left, true),
+        JoinType::LeftSemi => (JoinKind::Semi, false),
+        JoinType::RightSemi => (JoinKind::Semi, true),
+        JoinType::LeftAnti => (JoinKind::Anti, false),
+        JoinType::RightAnti => (JoinKind::Anti, true),
+        JoinType::LeftMark | JoinType::RightMark => return Ok(None),
+    };
+    let (Some(left), Some(right)) = (Side::of(&join.left), Side::of(&join.right)) else { return Ok(None) };
+    let (left_schema, right_schema) = (join.left.schema(), join.right.schema());
+    let is_on_fid = |(a, b): &(Expr, Expr)| left.is_fid(a, left_schema) && right.is_fid(b, right_schema);
+    let always_own_fid = left.table.relation.always_has_own_fid() && right.table.relation.always_has_own_fid();
+    let treats_null_apart = join.null_aware || join.null_equality != NullEquality::NullEqualsNothing;
+    let is_fusable = join.on.iter().any(is_on_fid)
+        && left.table.devices == right.table.devices
+        && left.has_distinct_fids()
+        && right.has_distinct_fids()
+        && (!treats_null_apart || (always_own_fid && join.on.len() == 1))
+        && !(left.table.relation.has_strays() && right.table.relation.has_strays());
+    let equalities = join.on.iter().filter(|pair| !(always_own_fid && is_on_fid(pair))).map(|(a, b)| a.clone().eq(b.clone()));
+    let conditions: Vec<Expr> = equalities.chain(join.filter.iter().flat_map(split_conjunction).cloned()).collect();
+    if !is_fusable || !conditions.iter().all(Condition::can_hold) {
+        return Ok(None);
+    }
+
+    let mut sides = [(&left, left_schema), (&right, right_schema)];
+    if is_mirrored {
+        sides.reverse();
+    }
+    let [(first, first_schema), (second, second_schema)] = sides;
+    let position_of = |column: &Column| match first_schema.maybe_index_of_column(column) {
+        Some(at) => Ok(first.columns[at]),
+        None => Ok(first.table.schema.fields().len() + second.columns[second_schema.index_of_column(column)?]),
+    };
+    let joined = |on| {
+        let (left, right) = (first.table.relation.clone(), second.table.relation.clone());
+        LustreTable::new(first.table.devices.clone(), Relation::join(lustre::Join { left, right, kind, on }))
+    };
+    let schema = joined(Vec::new()).schema;
+    let on = conditions.iter().map(|expr| Condition::new(expr, &schema, position_of)).collect::<Result<_>>()?;
+    let outputs = join.schema.columns().iter().map(position_of).collect::<Result<Vec<_>>>()?;
+    let mut projection = outputs.clone();
+    projection.sort_unstable();
+    projection.dedup();
+
+    let name = TableReference::bare("lustre_join");
+    let scan = LogicalPlanBuilder::scan(name.clone(), provider_as_source(Arc::new(joined(on))), Some(projection))?;
+    let renamed = outputs.iter().zip(join.schema.iter()).map(|(&at, (qualifier, field))| {
+        Expr::Column(Column::new(Some(name.clone()), schema.field(at).name())).alias_qualified(qualifier.cloned(), field.name())
+    });
+    Ok(Some(LogicalPlan::Projection(Projection::try_new(renamed.collect(), scan.build()?.into())?)))
+}
+
+/// Turns `(a JOIN b) JOIN c` into `a JOIN (b JOIN c)`, where `b` and `c` then fuse.
+fn regroup(join: &Join) -> Result<Option<LogicalPlan>> {
+    let inner = match &*join.left {
+        LogicalPlan::Projection(it) if it.expr.iter().all(|expr| matches!(expr, Expr::Column(_))) => &*it.input,
+        other => other,
+    };
+    let LogicalPlan::Join(inner) = inner else { return Ok(None) };
+    if join.join_type != JoinType::Inner || inner.join_type != JoinType::Inner {
+        return Ok(None);
+    }
+    for (is_left, partner) in [(false, &inner.right), (true, &inner.left)] {
+        let moved = with_inputs(join, partner, &join.right)?;
+        let expressions = join.on.iter().flat_map(|(a, b)| [a, b]).chain(&join.filter);
+        if expressions.flat_map(Expr::column_refs).all(|column| moved.schema.has_column(column))
+            && let Some(fused) = fuse(&moved)?.map(Arc::new)
+        {
+            let (left, right) = if is_left { (&fused, &inner.right) } else { (&inner.left, &fused) };
+            return in_order_of(&join.schema, with_inputs(inner, left, right)?).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+/// Puts a scan on the probing side of a join with other data, whose keys can then drive look-ups.
+/// DataFusion swaps them back if it knows the other data to be larger.
+fn probe_the_scan(join: &Join) -> Result<Option<LogicalPlan>> {
+    let Some(side) = Side::of(&join.left).filter(|_| !join.null_aware && join.join_type.supports_swap()) else {
+        return Ok(None);
+    };
+    let keys = side.table.relation.keys();
+    let is_key = |(expr, _): &(Expr, Expr)| {
+        let column = if let Expr::Cast(cast) = expr { &cast.expr } else { expr };
+        side.position(column, join.left.schema()).is_some_and(|at| keys[at].is_some())
+    };
+    let is_mark = matches!(join.join_type, JoinType::LeftMark | JoinType::RightMark);
+    if is_mark || !join.on.iter().any(is_key) || join.right.exists(|plan| Ok(Side::of(plan).is_some()))? {
+        return Ok(None);
+    }
+    let on = join.on.iter().map(|(a, b)| (b.clone(), a.clone())).collect();
+    let swapped = Join { on, join_type: join.join_type.swap(), ..join.clone() };
+    in_order_of(&join.schema, with_inputs(&swapped, &join.right, &join.left)?).map(Some)
+}
+
+fn with_inputs(join: &Join, left: &Arc<LogicalPlan>, right: &Arc<LogicalPlan>) -> Result<Join> {
+    let schema = build_join_schema(left.schema(), right.schema(), &join.join_type)?.into();
+    Ok(Join { left: Arc::clone(left), right: Arc::clone(right), schema, ..join.clone() })
+}
+
+fn in_order_of(schema: &DFSchemaRef, join: Join) -> Result<LogicalPlan> {
+    let columns = schema.columns().into_iter().map(Expr::Column).collect();
+    Ok(LogicalPlan::Projection(Projection::try_new(columns, LogicalPlan::Join(join).into())?))
+}

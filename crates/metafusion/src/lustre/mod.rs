@@ -1,0 +1,106 @@
+//! Lustre's tables and functions in DataFusion.
+
+mod access;
+mod filter;
+mod fuse;
+mod path_functions;
+mod provider;
+mod source;
+mod stream;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
+use datafusion::common::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::execution::memory_pool::MemoryPool;
+use datafusion::prelude::SessionContext;
+use metafusion_lustre::{Mdts, Options};
+
+pub use self::provider::{LustreTable, LustreTableBuilder};
+use crate::arguments::Arguments;
+use crate::memory::Share;
+use crate::settings::Settings;
+use crate::{Error, IoMode, Table, to_datafusion};
+
+pub fn register(ctx: &SessionContext) {
+    for table in Table::ALL {
+        ctx.register_udtf(&function_name(table), Arc::new(TableFunction(table)));
+    }
+    for function in path_functions::both(&ctx.runtime_env().memory_pool) {
+        ctx.register_udf(function);
+    }
+    ctx.add_optimizer_rule(Arc::new(fuse::FuseJoins));
+}
+
+pub fn is_table_function(name: &str) -> bool {
+    Table::ALL.iter().any(|&table| function_name(table) == name)
+}
+
+fn function_name(table: Table) -> String {
+    format!("lustre_{}", table.name())
+}
+
+#[derive(Debug)]
+struct TableFunction(Table);
+
+impl TableFunctionImpl for TableFunction {
+    fn call_with_args(&self, call: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
+        let (table, name) = (self.0, function_name(self.0));
+        let parameters = ["devices", "skip_no_fid", "skip_no_linkea"];
+        let arguments = Arguments::new(&name, &parameters, call.exprs())?;
+        let mut builder = LustreTable::builder(table, arguments.paths("devices")?);
+        if let Some(skip) = arguments.boolean("skip_no_fid")? {
+            builder = builder.skip_no_fid(skip);
+        }
+        if let Some(skip) = arguments.boolean("skip_no_linkea")? {
+            builder = builder.skip_no_linkea(skip);
+        }
+        Ok(Arc::new(builder.unchecked()))
+    }
+}
+
+/// Which MDTs to read, and how. Nothing is open until a query runs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Devices {
+    paths: Vec<PathBuf>,
+    /// `None` leaves it to the session.
+    io_mode: Option<IoMode>,
+}
+
+/// MDTs that are open for one query.
+struct Opened {
+    mdts: Arc<Mdts>,
+    /// Whether the caller collects the findings.
+    is_monitored: bool,
+}
+
+impl Devices {
+    fn open(&self, config: &ConfigOptions, pool: Option<&Arc<dyn MemoryPool>>) -> Result<Opened> {
+        let settings = Settings::of(config);
+        let is_monitored = settings.monitor.is_some();
+        let options = Options {
+            io_mode: self.io_mode.unwrap_or(settings.io_mode),
+            monitor: settings.monitor.unwrap_or_default(),
+            memory: pool.map(|pool| Share::of(pool) as _),
+            threads: config.execution.target_partitions,
+        };
+        Ok(Opened { mdts: Mdts::open(&self.paths, options).map_err(to_datafusion)?.into(), is_monitored })
+    }
+}
+
+impl Opened {
+    /// Where no one collects the findings, logs the notices and fails if inodes were unreadable.
+    fn raise_findings(&self) -> Result<()> {
+        if self.is_monitored {
+            return Ok(());
+        }
+        let report = self.mdts.monitor().take_report();
+        report.notices.iter().for_each(|notice| log::warn!("{notice}"));
+        match report.unreadable_count {
+            0 => Ok(()),
+            _ => Err(to_datafusion(Error::Incomplete(report.into()))),
+        }
+    }
+}

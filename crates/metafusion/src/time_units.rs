@@ -1,0 +1,146 @@
+//! Keeps times in microseconds where DataFusion would widen them to nanoseconds.
+//!
+//! `now()` and timestamp literals are in nanoseconds, which end in 2262. Comparing a column with
+//! them casts the column, so one file dated 2400 would fail the query. This casts the other side.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType};
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::error::Result;
+use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, Volatility, binary_expr, cast,
+};
+
+#[derive(Debug)]
+pub struct KeepColumnUnit;
+
+impl FunctionRewrite for KeepColumnUnit {
+    fn name(&self) -> &str {
+        "keep_column_time_unit"
+    }
+
+    fn rewrite(&self, expr: Expr, schema: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
+        let compare = |left: &Expr, op, right: &Expr| narrowed(left, op, right, schema);
+        let rewritten = match &expr {
+            Expr::BinaryExpr(it) => compare(&it.left, it.op, &it.right),
+            Expr::Between(it) if is_microseconds(&it.expr, schema) => {
+                let bound = |op, bound: &Expr| {
+                    compare(&it.expr, op, bound).unwrap_or_else(|| binary_expr(*it.expr.clone(), op, bound.clone()))
+                };
+                let within = bound(Operator::GtEq, &it.low).and(bound(Operator::LtEq, &it.high));
+                Some(if it.negated { !within } else { within })
+            }
+            Expr::InList(it) if it.list.len() <= 100 => {
+                let tests = it.list.iter().map(|item| compare(&it.expr, Operator::Eq, item));
+                let any = tests.collect::<Option<Vec<_>>>().and_then(|tests| tests.into_iter().reduce(Expr::or));
+                any.map(|any| if it.negated { !any } else { any })
+            }
+            _ => None,
+        };
+        Ok(rewritten.map_or_else(|| Transformed::no(expr), Transformed::yes))
+    }
+}
+
+fn is_microseconds(expr: &Expr, schema: &DFSchema) -> bool {
+    matches!(expr.get_type(schema), Ok(DataType::Timestamp(TimeUnit::Microsecond, _)))
+}
+
+/// `left op right` in microseconds, if one side is in those and the other would widen it.
+fn narrowed(left: &Expr, op: Operator, right: &Expr, schema: &DFSchema) -> Option<Expr> {
+    use Operator::{Eq, Gt, GtEq, Lt, LtEq, Minus, NotEq};
+    if !matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | Minus) {
+        return None;
+    }
+    if !is_microseconds(left, schema) {
+        let left_in = |rounding| is_microseconds(right, schema).then(|| to_microseconds(left, right, rounding, schema))?;
+        return match op {
+            Minus => Some(left_in(Rounding::Down)? - right.clone()),
+            _ => is_microseconds(right, schema).then(|| narrowed(right, op.swap()?, left, schema))?,
+        };
+    }
+    // Rounding the right way keeps a comparison exact.
+    let against = |op, rounding| Some(binary_expr(left.clone(), op, to_microseconds(right, left, rounding, schema)?));
+    match op {
+        Lt | GtEq => against(op, Rounding::Up),
+        LtEq | Gt | Minus => against(op, Rounding::Down),
+        _ => {
+            let (up, down) = (against(op, Rounding::Up)?, against(op, Rounding::Down)?);
+            Some(if op == Eq { up.and(down) } else { up.or(down) })
+        }
+    }
+}
+
+/// `expr` in microseconds, if it is a constant that DataFusion would take as nanoseconds.
+fn to_microseconds(expr: &Expr, column: &Expr, rounding: Rounding, schema: &DFSchema) -> Option<Expr> {
+    if expr.any_column_refs() || expr.is_volatile() {
+        return None;
+    }
+    let DataType::Timestamp(_, column_zone) = column.get_type(schema).ok()? else { return None };
+    let zone = match expr.get_type(schema).ok()? {
+        DataType::Timestamp(TimeUnit::Nanosecond, zone) => zone,
+        DataType::Utf8 | DataType::Utf8View | DataType::Date32 => column_zone,
+        _ => return None,
+    };
+    let nanoseconds = DataType::Timestamp(TimeUnit::Nanosecond, zone.clone());
+    let mut inner = expr;
+    while let Expr::Cast(outer) = inner
+        && matches!(outer.field.data_type(), DataType::Timestamp(TimeUnit::Nanosecond, _))
+    {
+        inner = &outer.expr;
+    }
+    // A literal that nanoseconds cannot hold must never become them.
+    let is_beyond = |value: &ScalarValue| value.cast_to(&nanoseconds).is_err();
+    Some(match inner {
+        _ if inner.get_type(schema).ok()? == DataType::Date32 => cast(inner.clone(), DataType::Timestamp(TimeUnit::Microsecond, zone)),
+        Expr::Literal(value, _) if is_beyond(value) => cast(inner.clone(), DataType::Timestamp(TimeUnit::Microsecond, zone)),
+        _ => {
+            let signature = Signature::any(1, Volatility::Immutable);
+            ScalarUDF::new_from_impl(Round { rounding, signature }).call(vec![cast(expr.clone(), nanoseconds)])
+        }
+    })
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Rounding {
+    Down,
+    Up,
+}
+
+/// From nanoseconds to microseconds. A cast would round towards 1970.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Round {
+    rounding: Rounding,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for Round {
+    fn name(&self) -> &str {
+        match self.rounding {
+            Rounding::Down => "floor_to_microseconds",
+            Rounding::Up => "ceil_to_microseconds",
+        }
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        let zone = if let [DataType::Timestamp(_, zone)] = types { zone.clone() } else { None };
+        Ok(DataType::Timestamp(TimeUnit::Microsecond, zone))
+    }
+
+    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let times = args.args[0].to_array(args.number_rows)?;
+        let rounded = times.as_primitive::<TimestampNanosecondType>().unary::<_, TimestampMicrosecondType>(|time| {
+            time.div_euclid(1000) + i64::from(self.rounding == Rounding::Up && time % 1000 != 0)
+        });
+        Ok(ColumnarValue::Array(Arc::new(rounded.with_data_type(args.return_type().clone()))))
+    }
+}

@@ -1,0 +1,8 @@
+//! The library as its callers use it. One binary, because each takes seconds to link.
+
+mod damage;
+mod modern_images;
+mod old_images;
+mod pushdown;
+mod sql_files;
+mod support;
