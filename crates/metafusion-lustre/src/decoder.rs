@@ -250,8 +250,9 @@ impl Decoder {
             return if self.keep.agents { Ok(()) } else { Err(Stop::Skipped(Counter::Agent)) };
         } else if incompat & lma::ORPHAN != 0 || marks.is_orphan(row.at.inode) {
             (row.role, row.has_link) = (Role::Orphan, false);
-        } else if row.fid.is_dot_lustre() {
-            (row.role, row.has_link) = (Role::Internal, false);
+        } else if row.has_link && !row.fid.is_normal() && is_internal(mdt, row)? {
+            // `/.lustre` has a link attribute, and in Lustre 2.1 so have the server's own files.
+            (row.role, row.has_link, row.has_fid) = (Role::Internal, false, attributes.lma.is_some());
         }
         if !row.has_fid && !self.keep.without_fid {
             return Err(Stop::Skipped(Counter::NoFid));
@@ -266,11 +267,8 @@ impl Decoder {
                 _ => Counter::NoLinkEa,
             }));
         }
-        if row.role == Role::Ordinary && self.needs.any(Needs::NAMES | Needs::STRIPES) {
-            let may_be_listed = (row.fid.is_normal() && row.fid.oid != 0) || row.fid.is_igif();
-            if !may_be_listed || mdt.is_internal(row.at.inode)? {
-                row.role = Role::Internal;
-            }
+        if row.role == Role::Ordinary && self.needs.any(Needs::NAMES | Needs::LMV) && is_internal(mdt, row)? {
+            row.role = Role::Internal;
         }
         Ok(())
     }
@@ -401,6 +399,13 @@ impl Decoder {
 
 /// On a target that stores every FID, a user's file without one has lost its attributes.
 pub const NO_FID: Corrupt = Corrupt("it has a name, but no FID attribute (trusted.lma)");
+
+/// Whether an inode is Lustre's own. A FID can show that it is, but never that it is not.
+#[cold]
+fn is_internal(mdt: &Mdt, row: &InodeRow) -> Result<bool> {
+    let may_be_listed = (row.fid.is_normal() && row.fid.oid != 0) || row.fid.is_igif();
+    Ok(!may_be_listed || mdt.is_internal(row.at.inode)?)
+}
 
 #[inline]
 fn add_layout(layout: &Layout, needs: Needs, records: &mut Records) -> Result<DataPlace, Corrupt> {

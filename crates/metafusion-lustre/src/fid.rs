@@ -2,7 +2,6 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 const IGIF_SEQUENCES: RangeInclusive<u64> = 12..=0xFFFF_FFFF;
-const DOT_LUSTRE_SEQUENCE: u64 = 0x2_0000_0002;
 const FIRST_NORMAL_SEQUENCE: u64 = 0x2_0000_0400;
 
 /// The identity of an object in a Lustre file system. It sorts as the object index does.
@@ -73,12 +72,6 @@ impl Fid {
     /// Whether other MDTs may use the same FID, as they do for Lustre's own files.
     pub(crate) fn is_local(self) -> bool {
         !(self.is_normal() && self.oid != 0) && self != Self::ROOT
-    }
-
-    /// Whether it is `/.lustre` or one of the directories that Lustre puts there.
-    #[inline]
-    pub(crate) fn is_dot_lustre(self) -> bool {
-        self.seq == DOT_LUSTRE_SEQUENCE
     }
 
     /// Appends the FID's text. Scans spend much of their time here, so it avoids `fmt`.

@@ -32,7 +32,7 @@ pub use memory::MemoryPool;
 pub use metafusion_ldiskfs::{Device, IoMode};
 pub use monitor::{Monitor, Progress, Report, Unreadable};
 pub use namespace::{PathPattern, fid2path, path2fid};
-pub use scan::{Access, Join, JoinKind, Predicate, Relation, Scan, Step, Target, Worker};
+pub use scan::{Access, Join, JoinKind, NoFilter, Predicate, Relation, Scan, Step, Target, Worker};
 pub use tables::{Key, Skip, Table};
 pub use tally::{Counter, Tally};
 pub use target::{Mdts, Options};

@@ -1,7 +1,6 @@
 //! Aligned columns. The first rows set the widths, so that a long result need not be held.
 
 use std::borrow::Cow;
-use std::fmt::Write;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
@@ -96,7 +95,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     let mut safe = String::new();
     for character in text.chars() {
         if character.is_control() {
-            character.encode_utf8(&mut [0; 4]).bytes().for_each(|byte| drop(write!(safe, "\\x{byte:02X}")));
+            safe.extend(character.encode_utf8(&mut [0; 4]).bytes().map(|byte| format!("\\x{byte:02X}")));
         } else {
             safe.push(character);
         }

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use self::access::GroupPart;
 pub use self::access::{Access, Target};
 use self::relation::Slot;
-pub use self::relation::{Join, JoinKind, Predicate, Relation};
+pub use self::relation::{Join, JoinKind, NoFilter, Predicate, Relation};
 pub use self::worker::{Step, Worker};
 use crate::records::{Location, Needs};
 use crate::{Mdts, Progress, Result, Table};

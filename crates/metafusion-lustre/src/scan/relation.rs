@@ -17,6 +17,19 @@ pub trait Predicate: Send + Sync + 'static {
     fn evaluate(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<BooleanArray, BoxError>;
 }
 
+/// The type of filter for a [`Relation`] that has none.
+pub enum NoFilter {}
+
+impl Predicate for NoFilter {
+    fn columns(&self) -> &[usize] {
+        match *self {}
+    }
+
+    fn evaluate(&self, _: Vec<ArrayRef>, _: usize) -> Result<BooleanArray, BoxError> {
+        match *self {}
+    }
+}
+
 /// Which rows of two relations a join gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JoinKind {

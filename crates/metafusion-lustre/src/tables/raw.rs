@@ -64,7 +64,9 @@ pub fn layouts() -> Vec<Column> {
         Column::of("stripe_size", NEEDS, move |row: &ComponentRow| {
             stripe_size(row).filter(|_| !row.entry.is_extension())
         }),
-        Column::of("stripe_count", NEEDS, |row: &ComponentRow| row.striping.map(|it| it.stripe_count.get())),
+        Column::of("stripe_count", NEEDS, |row: &ComponentRow| {
+ row.striping.map(|it| if row.entry.is_extension() { 0 } else { it.stripe_count.get() })
+}),
         Column::of("stripe_offset", NEEDS, |row: &ComponentRow| row.first_ost),
         Column::text(Field::new("pool", DataType::Utf8, true), NEEDS, |_, row: &ComponentRow, column| {
             column.push_option(row.pool.as_ref().map(|name| until_nul(name)));

@@ -73,6 +73,8 @@ impl Mdt {
             let marks = self.landmarks()?;
             let mut internal: HashSet<u32> = marks.remote_parents.into_iter().collect();
             internal.insert(ROOT_INODE);
+            let dot_lustre = |root| self.fs.inode(root)?.map_or(Ok(None), |it| self.fs.lookup(&it.view(), b".lustre"));
+            internal.extend(self.unless_damaged(marks.root.map_or(Ok(None), dot_lustre))?.flatten());
             let mut directories = vec![ROOT_INODE];
             while let Some(directory) = directories.pop() {
                 self.unless_damaged(self.list(directory, |entry| {

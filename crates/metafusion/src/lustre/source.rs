@@ -20,7 +20,7 @@ use datafusion::physical_plan::execution_plan::SchedulingType;
 use datafusion::physical_plan::filter_pushdown::{FilterPushdownPropagation, PushedDown};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::{DisplayFormatType, apply_expression_roots};
-use metafusion_lustre::{Access, Key, Predicate, Relation, Table};
+use metafusion_lustre::{Access, Key, Predicate, Relation, Table, Target};
 
 use super::Devices;
 use super::access::{self, KeyedFilter};
@@ -46,7 +46,8 @@ pub struct LustreSource {
     /// Filters on the output that a join fills in as it runs. They only narrow the access.
     dynamic_filters: Vec<Arc<dyn PhysicalExpr>>,
     planned_access: Access,
-    estimated_rows: u64,
+    estimated_rows: usize,
+    least_bytes: usize,
     partitions: usize,
 }
 
@@ -70,6 +71,7 @@ impl LustreSource {
             dynamic_filters: Vec::new(),
             planned_access: Access::default(),
             estimated_rows: 0,
+            least_bytes: 0,
             partitions: 1,
         };
         source.planned_access = source.access(None).or_scan(mdts.used_inodes());
@@ -78,7 +80,11 @@ impl LustreSource {
         let has_dirstripe = source.relation.tables().iter().any(|&(table, _)| table == Table::Dirstripe);
         let filters = source.relation.required_filters(true).len().min(3) as u32;
         let thinning = if has_dirstripe { INODES_PER_DIRECTORY } else { 1 } * ROWS_PER_MATCH.pow(filters);
-        source.estimated_rows = inodes.div_ceil(thinning);
+        source.estimated_rows = inodes.div_ceil(thinning) as usize;
+        // A join reads a side that looks tiny first, and then cannot pass it keys to look up.
+        if source.planned_access.target == Target::Everything {
+            source.least_bytes = config.optimizer.hash_join_single_partition_threshold;
+        }
         Ok(source)
     }
 
@@ -149,12 +155,12 @@ impl DataSource for LustreSource {
     }
 
     fn partition_statistics(&self, partition: Option<usize>) -> Result<Arc<Statistics>> {
-        let rows = (self.estimated_rows as usize).div_ceil(partition.map_or(1, |_| self.partitions));
+        let rows = self.estimated_rows.div_ceil(partition.map_or(1, |_| self.partitions));
         let rows = rows.min(self.limit.unwrap_or(usize::MAX));
         let width: usize = self.schema.fields().iter().map(|it| it.data_type().primitive_width().unwrap_or(28)).sum();
         let statistics = Statistics::new_unknown(&self.schema)
             .with_num_rows(Precision::Inexact(rows))
-            .with_total_byte_size(Precision::Inexact(rows * width));
+            .with_total_byte_size(Precision::Inexact(self.least_bytes + rows * width));
         Ok(statistics.into())
     }
 

@@ -11,7 +11,7 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::coop::make_cooperative;
-use datafusion::physical_plan::metrics::{BaselineMetrics, Count, MetricBuilder};
+use datafusion::physical_plan::metrics::{BaselineMetrics, Count, MetricBuilder, RecordOutput};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use metafusion_lustre::{Counter, Mdts, Scan, Step, Target, Worker};
 use tokio::sync::OnceCell;
@@ -115,8 +115,7 @@ impl Partition {
                 Step::Rows(batch) => {
                     let batch = batch.slice(0, batch.num_rows().min(self.rows_left));
                     self.rows_left -= batch.num_rows();
-                    self.baseline.record_output(batch.num_rows());
-                    return Ok(Some(batch));
+                    return Ok(Some(batch.record_output(&self.baseline)));
                 }
                 Step::Working => tokio::task::yield_now().await,
                 Step::Done => break,

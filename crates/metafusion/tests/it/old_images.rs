@@ -54,7 +54,7 @@ fn check(version: &str, listings: &[(&str, &str)]) {
     assert_same(version, session.rows(directories), pick(all.iter().filter(|file| file["type"] == "dir"), "fid"));
 
     let projects = session.column("SELECT DISTINCT projid FROM lustre_files($mdts) ORDER BY 1");
-    assert_eq!(projects, if version == "2.10" { &["0", "1"][..] } else { &[""] });
+    assert_eq!(projects, if version == "2.10" { &["0", "1000"][..] } else { &[""] });
 }
 
 #[test]

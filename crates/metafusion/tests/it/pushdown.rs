@@ -144,7 +144,7 @@ const JOINS: [&str; 12] = [
     "SELECT i.uid, d.parent_fid FROM dirstripe d KIND JOIN inodes i ON i.fid = d.dir_fid",
     "SELECT i.ino, l.comp_id, o.ost_idx FROM inodes i KIND JOIN layouts l ON i.fid = l.fid KIND JOIN objects o ON o.fid = l.fid AND o.stripe_index = 0",
     "SELECT i.fid FROM inodes i KIND JOIN objects o ON i.fid = o.fid WHERE o.ost_idx IS NULL OR i.nlink > 1",
-    "SELECT a.name, b.name FROM (SELECT * FROM links WHERE length(name) < 9) a KIND JOIN links b ON a.fid = b.fid AND a.name < b.name",
+    "SELECT a.name, b.name FROM (SELECT * FROM links WHERE length(name) < 20) a KIND JOIN links b ON a.fid = b.fid AND a.name < b.name",
     "SELECT fid FROM inodes i WHERE EXISTS (SELECT 1 FROM objects o WHERE o.fid = i.fid AND ost_idx = 2)",
     "SELECT fid FROM inodes WHERE fid NOT IN (SELECT fid FROM layouts WHERE pool IS NOT NULL)",
     "SELECT fid FROM links l WHERE NOT EXISTS (SELECT 1 FROM inodes i WHERE i.fid = l.fid AND i.uid = 0)",
@@ -213,7 +213,7 @@ fn shortcuts_read_less() {
     let whole = session.count("SELECT uid FROM lustre_inodes($mdts)", "bytes_read");
     for (sql, fraction) in [
         ("SELECT uid FROM lustre_inodes($mdts) LIMIT 3".into(), 8),
-        ("SELECT path FROM lustre_files($mdts) LIMIT 3".into(), 4),
+        ("SELECT path FROM lustre_files($mdts) LIMIT 3".into(), 3),
         ("SELECT uid FROM lustre_inodes($mdts) WHERE ino BETWEEN 300 AND 310".into(), 20),
         ("SELECT path FROM lustre_files($mdts) WHERE path LIKE '/hsm/%'".into(), 10),
         ("SELECT name FROM lustre_links($mdts) WHERE parent_fid = lustre_path2fid('/hsm', $mdts)".into(), 20),

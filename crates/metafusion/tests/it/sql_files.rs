@@ -21,9 +21,10 @@ impl AsyncDB for Database {
         // Of a plan, only what the scans say does not change with DataFusion or the thread count.
         if sql.starts_with("EXPLAIN") {
             let scans = rows[1][1].lines().filter_map(|line| line.split_once("DataSourceExec: "));
-            rows = scans.map(|(_, scan)| vec![scan.replace(&path, "demo.mdt")]).collect();
+            rows = scans.map(|(_, scan)| vec![scan.into()]).collect();
         }
-        Ok(DBOutput::Rows { types: Vec::new(), rows })
+        rows.iter_mut().flatten().for_each(|value| *value = value.replace(&path, "demo.mdt"));
+        Ok(DBOutput::Rows { types: vec![DefaultColumnType::Any; rows.first().map_or(0, Vec::len)], rows })
     }
 
     async fn shutdown(&mut self) {}

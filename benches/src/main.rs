@@ -1,0 +1,47 @@
+//! Times metafusion beside bare reads and a peer, each as a whole process, in one run.
+
+mod bare;
+mod library;
+mod lustre;
+mod measure;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+enum Command {
+    /// Time the Lustre tables on MDT images, and print a Markdown table
+    Lustre(lustre::Settings),
+    /// Read the used parts of the inode tables, and do nothing with them
+    Bare {
+        #[arg(long)]
+        threads: usize,
+        /// Bytes in one read
+        #[arg(long)]
+        request: usize,
+        #[arg(long)]
+        direct: bool,
+        mdts: Vec<PathBuf>,
+    },
+    /// Run SQL through the library, and drop the batches
+    Library {
+        #[arg(long)]
+        threads: usize,
+        #[arg(short = 'c')]
+        statements: Vec<String>,
+    },
+}
+
+fn main() -> Result<()> {
+    match Command::parse() {
+        Command::Lustre(settings) => lustre::run(&settings),
+        Command::Bare { threads, request, direct, mdts } => bare::read(&mdts, threads, request, direct),
+        Command::Library { threads, statements } => library::run(threads, &statements),
+    }
+}

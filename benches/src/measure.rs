@@ -1,0 +1,70 @@
+//! Runs commands in turn, so that the machine's moods fall on all alike.
+
+use std::fs::File;
+use std::io::{Read, Seek};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use wait4::Wait4;
+
+use crate::Result;
+
+/// One way of doing a job.
+pub struct Contender {
+    pub command: Command,
+    /// If set, the time is the number after this text, where the command last prints it.
+    pub own_clock: Option<&'static str>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Measurement {
+    /// The median.
+    pub seconds: f64,
+    /// The highest resident set.
+    pub megabytes: u64,
+}
+
+/// Measures each contender `runs` times, after one run that warms up. Before each run, the files
+/// in `evict` are dropped from the page cache.
+pub fn compare(contenders: &mut [Contender], runs: usize, evict: &[PathBuf]) -> Result<Vec<Measurement>> {
+    let mut samples = vec![Vec::new(); contenders.len()];
+    for run in 0..=runs {
+        for (contender, samples) in contenders.iter_mut().zip(&mut samples) {
+            for path in evict {
+                let file = File::open(path)?;
+                file.sync_all()?;
+                rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?;
+            }
+            let sample = contender.run()?;
+            samples.extend((run > 0).then_some(sample));
+        }
+    }
+    let summarise = |mut samples: Vec<Measurement>| {
+        samples.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        let megabytes = samples.iter().map(|it| it.megabytes).max().unwrap_or(0);
+        Measurement { megabytes, ..samples[samples.len() / 2] }
+    };
+    Ok(samples.into_iter().map(summarise).collect())
+}
+
+impl Contender {
+    fn run(&mut self) -> Result<Measurement> {
+        let mut log = tempfile::tempfile()?;
+        let stdout = if self.own_clock.is_some() { log.try_clone()?.into() } else { Stdio::null() };
+        let started = Instant::now();
+        let usage = self.command.stdin(Stdio::null()).stdout(stdout).stderr(log.try_clone()?).spawn()?.wait4()?;
+        let mut seconds = started.elapsed().as_secs_f64();
+        let mut printed = String::new();
+        log.rewind()?;
+        log.read_to_string(&mut printed)?;
+        if !usage.status.success() {
+            return Err(format!("{:?} failed: {printed}", self.command.get_program()).into());
+        }
+        if let Some(marker) = self.own_clock {
+            let after = printed.rsplit_once(marker).and_then(|(_, after)| after.split_whitespace().next());
+            seconds = after.ok_or_else(|| format!("no time after {marker:?} in {printed:?}"))?.parse()?;
+        }
+        Ok(Measurement { seconds, megabytes: usage.rusage.maxrss / 1_000_000 })
+    }
+}
