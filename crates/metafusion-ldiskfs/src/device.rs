@@ -20,6 +20,11 @@ pub trait Device: Send + Sync + 'static {
     fn read_cached_at(&self, _buffer: &mut [u8], _offset: u64) -> bool {
         false
     }
+
+    /// Whether the device notices sequential reads, and fetches what follows by itself.
+    fn reads_ahead(&self) -> bool {
+        false
+    }
 }
 
 /// Whether reads pass through the page cache.
@@ -93,6 +98,10 @@ impl Device for FileDevice {
 
     fn read_cached_at(&self, buffer: &mut [u8], offset: u64) -> bool {
         !self.direct && platform::read_cached(&self.file, buffer, offset)
+    }
+
+    fn reads_ahead(&self) -> bool {
+        !self.direct
     }
 }
 

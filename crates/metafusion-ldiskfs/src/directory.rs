@@ -128,6 +128,11 @@ impl Listing {
         })
     }
 
+    /// Forgets the directories whose tags are not `wanted`.
+    pub fn retain(&mut self, wanted: impl Fn(u32) -> bool) {
+        self.runs.retain(|&(_, tag)| wanted(tag));
+    }
+
     /// Forgets the directories.
     pub fn clear(&mut self) {
         self.runs.clear();

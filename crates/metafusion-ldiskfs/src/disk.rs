@@ -38,6 +38,10 @@ impl Disk {
         self.device.size()
     }
 
+    pub fn reads_ahead(&self) -> bool {
+        self.device.reads_ahead()
+    }
+
     pub fn bytes_read(&self) -> u64 {
         self.bytes_read.load(Relaxed)
     }

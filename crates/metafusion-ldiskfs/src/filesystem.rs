@@ -1,3 +1,4 @@
+use std::collections::vec_deque::Drain;
 use std::collections::{HashMap, VecDeque};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -77,6 +78,18 @@ impl Filesystem {
         mut visit: impl FnMut(T, &[u8]) -> Result<()>,
     ) -> Result<()> {
         let block_size = self.superblock.block_size;
+        self.read_merged(blocks, |mut tags, bytes| {
+            tags.try_for_each(|(start, tag)| visit(tag, &bytes[start..start + block_size]))
+        })
+    }
+
+    /// Visits the bytes of each request, with the tags of its blocks and where they start.
+    fn read_merged<T>(
+        &self,
+        blocks: impl IntoIterator<Item = (u64, T)>,
+        mut visit: impl FnMut(Drain<(usize, T)>, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let block_size = self.superblock.block_size;
         let max_blocks = MAX_READ_BYTES / block_size as u64;
         let mut blocks = blocks.into_iter().peekable();
         let mut queue = ReadQueue::default();
@@ -95,13 +108,10 @@ impl Filesystem {
                 let count = last - first + 1;
                 self.superblock.check_blocks(first, count)?;
                 let len = count as usize * block_size;
-                queue.push(&self.disk, self.offset_of(first), len, tags.len() - before);
+                queue.push(&self.disk, self.offset_of(first), len, false, tags.len() - before);
             }
             let Some((count, bytes)) = queue.pop() else { return Ok(()) };
-            let bytes = bytes?;
-            for (start, tag) in tags.drain(..count) {
-                visit(tag, &bytes[start..start + block_size])?;
-            }
+            visit(tags.drain(..count), bytes?)?;
         }
     }
 
@@ -121,15 +131,14 @@ impl Filesystem {
         Ok(Inode::parse(number, raw)?.map(Inode::to_owned))
     }
 
-    /// Visits the bytes of those of `numbers`, which should ascend, that the bitmap marks as used.
-    pub fn read_inodes(
-        &self,
-        numbers: &[u32],
-        mut visit: impl FnMut(u32, &[u8]) -> Result<()>,
-    ) -> Result<()> {
+    /// Visits the number and bytes of those of `numbers`, which should ascend, that the bitmap
+    /// marks as used. Neighbours come together.
+    pub fn read_inodes(&self, numbers: &[u32], mut visit: impl FnMut(&[(u32, &[u8])])) -> Result<()> {
         let inode_size = self.superblock.inode_size;
-        self.read_blocks(self.slots(numbers)?, |(number, offset), block| {
-            visit(number, &block[offset..offset + inode_size])
+        self.read_merged(self.slots(numbers)?, |slots, bytes| {
+            let inode = |(block, (number, offset)): (usize, (u32, usize))| (number, &bytes[block + offset..][..inode_size]);
+            visit(&slots.map(inode).collect::<Vec<_>>());
+            Ok(())
         })
     }
 

@@ -50,7 +50,7 @@ pub enum FileType {
 }
 
 impl FileType {
-    #[inline]
+    #[inline(always)]
     fn from_mode(mode: u16) -> Option<Self> {
         use FileType::{BlockDevice, CharDevice, Directory, Fifo, File, Socket, Symlink};
         Some(match mode >> 12 {
@@ -79,7 +79,7 @@ pub struct Inode<'a> {
 
 impl<'a> Inode<'a> {
     /// Parses a slot that the bitmap marks as used. Gives `None` for a deleted inode.
-    #[inline]
+    #[inline(always)]
     pub fn parse(number: u32, raw: &'a [u8]) -> Result<Option<Self>, Corrupt> {
         let (base, extra) = Base::ref_from_prefix(raw).map_err(|_| Corrupt("it is cut short"))?;
         let file_type =
@@ -100,92 +100,92 @@ impl<'a> Inode<'a> {
     }
 
     /// The inode's bytes on disk.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self) -> &'a [u8] {
         self.raw
     }
 
     /// The inode number.
-    #[inline]
+    #[inline(always)]
     pub fn number(&self) -> u32 {
         self.number
     }
 
     /// The kind of object.
-    #[inline]
+    #[inline(always)]
     pub fn file_type(&self) -> FileType {
         self.file_type
     }
 
     /// The type and permission bits.
-    #[inline]
+    #[inline(always)]
     pub fn mode(&self) -> u16 {
         self.base.mode.get()
     }
 
     /// The number of hard links. On a directory, 1 means too many to count.
-    #[inline]
+    #[inline(always)]
     pub fn nlink(&self) -> u16 {
         self.base.nlink.get()
     }
 
     /// The owner.
-    #[inline]
+    #[inline(always)]
     pub fn uid(&self) -> u32 {
         u32::from(self.base.uid.get()) | u32::from(self.base.uid_high.get()) << 16
     }
 
     /// The group.
-    #[inline]
+    #[inline(always)]
     pub fn gid(&self) -> u32 {
         u32::from(self.base.gid.get()) | u32::from(self.base.gid_high.get()) << 16
     }
 
     /// The project, if the inode has room for one.
-    #[inline]
+    #[inline(always)]
     pub fn projid(&self) -> Option<u32> {
         self.extra_field(156)
     }
 
     /// The length in bytes.
-    #[inline]
+    #[inline(always)]
     pub fn size(&self) -> u64 {
         u64::from(self.base.size.get()) | u64::from(self.base.size_high.get()) << 32
     }
 
     /// The space allocated on this device, in units of 512 bytes.
-    #[inline]
+    #[inline(always)]
     pub fn sectors(&self, block_size: usize) -> u64 {
         let count = u64::from(self.base.blocks.get()) | u64::from(self.base.blocks_high.get()) << 32;
         if self.flags() & HUGE_FILE_FLAG == 0 { count } else { count * (block_size as u64 / 512) }
     }
 
     /// The flags that `lsattr` shows.
-    #[inline]
+    #[inline(always)]
     pub fn flags(&self) -> u32 {
         self.base.flags.get()
     }
 
     /// The number that tells this use of the inode from earlier ones.
-    #[inline]
+    #[inline(always)]
     pub fn generation(&self) -> u32 {
         self.base.generation.get()
     }
 
     /// When it was last read.
-    #[inline]
+    #[inline(always)]
     pub fn atime(&self) -> i64 {
         self.time(self.base.atime.get(), 140)
     }
 
     /// When it was last written.
-    #[inline]
+    #[inline(always)]
     pub fn mtime(&self) -> i64 {
         self.time(self.base.mtime.get(), 136)
     }
 
     /// When it last changed.
-    #[inline]
+    #[inline(always)]
     pub fn ctime(&self) -> i64 {
         self.time(self.base.ctime.get(), 132)
     }
@@ -206,13 +206,13 @@ impl<'a> Inode<'a> {
     }
 
     /// Whether this inode only holds the value of another's extended attribute.
-    #[inline]
+    #[inline(always)]
     pub fn is_xattr_value(&self) -> bool {
         self.flags() & EA_INODE_FLAG != 0
     }
 
     /// The block with the attributes that did not fit in the inode.
-    #[inline]
+    #[inline(always)]
     pub fn xattr_block(&self) -> Option<u64> {
         let high = u64::from(self.base.xattr_block_high.get());
         Some(u64::from(self.base.xattr_block.get()) | high << 32).filter(|&block| block != 0)
@@ -222,18 +222,18 @@ impl<'a> Inode<'a> {
         &self.base.block_map
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn xattr_space(&self) -> &'a [u8] {
         if self.fields_end == BASE_LEN { &[] } else { &self.raw[self.fields_end..] }
     }
 
-    #[inline]
+    #[inline(always)]
     fn extra_field(&self, offset: usize) -> Option<u32> {
         self.raw[..self.fields_end].get(offset..)?.first_chunk().copied().map(u32::from_le_bytes)
     }
 
     /// Two bits of an extra field extend the signed seconds to the year 2446.
-    #[inline]
+    #[inline(always)]
     fn time(&self, seconds: i32, extra_offset: usize) -> i64 {
         i64::from(seconds) + (i64::from(self.extra_field(extra_offset).unwrap_or(0) & 3) << 32)
     }

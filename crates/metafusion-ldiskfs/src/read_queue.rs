@@ -2,6 +2,8 @@
 //!
 //! While the bytes are in the page cache, each is read as it is taken, into a buffer that stays in
 //! the core's own cache. From the first miss on they run in the background, several at once.
+//! The exception is a long sequential read through the page cache: the kernel's own read-ahead
+//! keeps the disk as busy, for half the work.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -20,6 +22,7 @@ struct Request<T> {
     disk: Arc<Disk>,
     offset: u64,
     len: usize,
+    is_read_ahead: bool,
     state: State,
     tag: T,
 }
@@ -28,12 +31,14 @@ pub(crate) struct ReadQueue<T> {
     requests: VecDeque<Request<T>>,
     spare: Vec<Buffer>,
     current: Buffer,
-    cold: bool,
+    in_background: bool,
+    /// Whether a read has had to wait since [`Self::take_waited`].
+    waited: bool,
 }
 
 impl<T> Default for ReadQueue<T> {
     fn default() -> Self {
-        Self { requests: VecDeque::new(), spare: Vec::new(), current: Buffer::default(), cold: false }
+        Self { requests: VecDeque::new(), spare: Vec::new(), current: Buffer::default(), in_background: false, waited: false }
     }
 }
 
@@ -42,29 +47,37 @@ impl<T> ReadQueue<T> {
         self.requests.len()
     }
 
-    /// Whether the last bytes came from the page cache.
-    pub fn is_warm(&self) -> bool {
-        !self.cold
+    /// Whether reads run in the background, so that it pays to ask for many ahead.
+    pub fn is_in_background(&self) -> bool {
+        self.in_background
     }
 
-    pub fn push(&mut self, disk: &Arc<Disk>, offset: u64, len: usize, tag: T) {
+    /// Whether a read has waited for a disk since the last call.
+    pub fn take_waited(&mut self) -> bool {
+        std::mem::take(&mut self.waited) || self.in_background
+    }
+
+    /// `is_streaming` says that the next request will start where this one ends.
+    pub fn push(&mut self, disk: &Arc<Disk>, offset: u64, len: usize, is_streaming: bool, tag: T) {
         let mut state = State::NotStarted;
-        if self.cold {
+        let is_read_ahead = is_streaming && disk.reads_ahead();
+        self.in_background &= !is_read_ahead;
+        if self.in_background {
             let mut buffer = take_spare(&mut self.spare, len);
-            self.cold = !disk.read_cached(&mut buffer, offset);
-            state = match self.cold {
+            self.in_background = !disk.read_cached(&mut buffer, offset);
+            state = match self.in_background {
                 true => State::Running(disk.read_in_background(buffer, offset)),
                 false => State::Done(buffer),
             };
         }
-        self.requests.push_back(Request { disk: Arc::clone(disk), offset, len, state, tag });
+        self.requests.push_back(Request { disk: Arc::clone(disk), offset, len, is_read_ahead, state, tag });
     }
 
     /// The oldest request's tag and bytes.
     pub fn pop(&mut self) -> Option<(T, Result<&[u8]>)> {
-        let Request { disk, offset, len, state, tag } = self.requests.pop_front()?;
+        let Request { disk, offset, len, is_read_ahead, state, tag } = self.requests.pop_front()?;
         let outcome = match state {
-            State::NotStarted => self.read_now(&disk, offset, len),
+            State::NotStarted => self.read_now(&disk, offset, len, is_read_ahead),
             State::Running(answer) => answer
                 .recv()
                 .unwrap_or(Err(Error::Cancelled))
@@ -81,13 +94,13 @@ impl<T> ReadQueue<T> {
         self.spare.push(std::mem::replace(&mut self.current, buffer));
     }
 
-    fn read_now(&mut self, disk: &Disk, offset: u64, len: usize) -> Result<()> {
+    fn read_now(&mut self, disk: &Disk, offset: u64, len: usize, is_read_ahead: bool) -> Result<()> {
         self.current.reset(len);
         if disk.read_cached(&mut self.current, offset) {
             return Ok(());
         }
-        self.cold = true;
-        for request in &mut self.requests {
+        (self.waited, self.in_background) = (true, !is_read_ahead);
+        for request in self.requests.iter_mut().filter(|_| !is_read_ahead) {
             if matches!(request.state, State::NotStarted) {
                 let buffer = take_spare(&mut self.spare, request.len);
                 request.state =

@@ -4,100 +4,129 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::disk::Disk;
 use crate::group::is_set;
 use crate::read_queue::ReadQueue;
 use crate::{Buffer, Filesystem, Result};
 
-/// Large enough to stream from a disk, small enough to be decoded from the core's own cache.
-const CHUNK_BYTES: usize = 256 << 10;
+/// From the page cache, a chunk should be decoded while it is still in the core's own cache.
+const BUFFERED_CHUNK_BYTES: usize = 128 << 10;
+/// From a disk, each request has a cost of its own.
+const DIRECT_CHUNK_BYTES: usize = 1 << 20;
 /// Free inodes that span less than this are read with their neighbours.
 const MAX_GAP_BYTES: usize = 32 << 10;
-const CHUNKS_IN_FLIGHT: usize = 16;
+const BYTES_IN_FLIGHT: usize = 6 << 20;
+const READS_IN_FLIGHT: usize = 32;
+const CACHE_LINE: usize = 64;
 
+/// Some inodes of one group.
+#[derive(Clone)]
 struct Part<T> {
     tag: T,
+    fs: Arc<Filesystem>,
     bitmap: Arc<Buffer>,
+    table_block: u64,
     /// The number of the group's first inode.
     base: u32,
-    /// The wanted indexes within the group.
     indexes: Range<u32>,
-    /// Where the first of them is in the bytes read.
-    start: usize,
-    inode_size: usize,
+}
+
+impl<T: Clone> Part<T> {
+    /// Splits off the next used inodes that one read of `max_bytes` can bring.
+    fn take_chunk(&mut self, max_bytes: usize) -> Option<Self> {
+        let superblock = self.fs.superblock();
+        let is_used = |&index: &u32| is_set(&self.bitmap, index);
+        let first = self.indexes.clone().find(is_used)?;
+        let room = max_bytes - first as usize * superblock.inode_size % superblock.block_size;
+        let limit = self.indexes.end.min(first + (room / superblock.inode_size) as u32);
+        let max_step = (MAX_GAP_BYTES / superblock.inode_size) as u32 + 1;
+        let mut end = first + 1;
+        // Looking from the far end of each step finds a used inode at once in a full table.
+        while let Some(index) = (end..limit.min(end + max_step)).rfind(is_used) {
+            end = index + 1;
+        }
+        self.indexes.start = end;
+        Some(Self { indexes: first..end, ..self.clone() })
+    }
+
+    /// Where the inodes are within their table, and the whole blocks around them.
+    fn bytes(&self) -> (Range<usize>, Range<usize>) {
+        let superblock = self.fs.superblock();
+        let [start, end] = [self.indexes.start, self.indexes.end].map(|it| it as usize * superblock.inode_size);
+        (start..end, start - start % superblock.block_size..end.next_multiple_of(superblock.block_size))
+    }
 }
 
 /// Reads ahead through the groups that it is given, each with a tag of the caller's.
 pub struct TableReader<T> {
+    unread: VecDeque<Part<T>>,
     queue: ReadQueue<Part<T>>,
-    /// The disk, offset and length of reads that wait for room in the queue.
-    planned: VecDeque<(Arc<Disk>, u64, usize, Part<T>)>,
+    bytes_queued: usize,
 }
 
 impl<T> Default for TableReader<T> {
     fn default() -> Self {
-        Self { queue: ReadQueue::default(), planned: VecDeque::new() }
+        Self { unread: VecDeque::new(), queue: ReadQueue::default(), bytes_queued: 0 }
     }
 }
 
 impl<T: Copy> TableReader<T> {
     /// Whether another group is needed to keep the device busy.
-    pub fn wants_group(&self) -> bool {
-        let ahead = if self.is_warm() { 2 } else { CHUNKS_IN_FLIGHT };
-        self.queue.len() + self.planned.len() < ahead
+    pub fn wants_group(&mut self) -> bool {
+        self.fill_queue();
+        self.has_room()
     }
 
-    /// Whether reads are being answered from memory, so that the next is unlikely to wait.
-    pub fn is_warm(&self) -> bool {
-        self.queue.is_warm()
+    /// Whether a read has waited for a disk since the last call, so that the next may too.
+    pub fn take_waited(&mut self) -> bool {
+        self.queue.take_waited()
     }
 
-    /// Plans the reads for the inodes of group `number` that are in use and within `wanted`.
-    pub fn add_group(
-        &mut self,
-        fs: &Filesystem,
-        number: u32,
-        wanted: Range<u64>,
-        tag: T,
-    ) -> Result<()> {
-        let superblock = fs.superblock();
-        let (block_size, inode_size) = (superblock.block_size, superblock.inode_size);
+    /// Adds the inodes of group `number` that are in use and within `wanted`.
+    pub fn add_group(&mut self, fs: &Arc<Filesystem>, number: u32, wanted: Range<u64>, tag: T) -> Result<()> {
         let group = fs.group(number)?;
-        let base = number * superblock.inodes_per_group + 1;
-        let index_of =
-            |inode: u64| inode.saturating_sub(base.into()).min(group.initialised.into()) as u32;
+        let base = number * fs.superblock().inodes_per_group + 1;
+        let index_of = |inode: u64| inode.saturating_sub(base.into()).min(group.initialised.into()) as u32;
         let indexes = index_of(wanted.start)..index_of(wanted.end);
-        if indexes.is_empty() {
-            return Ok(());
-        }
-        let bitmap = fs.block(group.bitmap_block)?;
-        let mut used = indexes.filter(|&index| is_set(&bitmap, index)).peekable();
-        while let Some(&first) = used.peek() {
-            let start = first as usize * inode_size % block_size;
-            let limit = first + ((CHUNK_BYTES - start) / inode_size) as u32;
-            let max_step = (MAX_GAP_BYTES / inode_size) as u32 + 1;
-            let mut last = first;
-            while let Some(index) = used.next_if(|&it| it < limit && it - last <= max_step) {
-                last = index;
-            }
-            let offset = fs.offset_of(group.table_block) + (first as usize * inode_size - start) as u64;
-            let len = (start + (last + 1 - first) as usize * inode_size).next_multiple_of(block_size);
-            let bitmap = Arc::clone(&bitmap);
-            let part = Part { tag, bitmap, base, indexes: first..last + 1, start, inode_size };
-            self.planned.push_back((Arc::clone(&fs.disk), offset, len, part));
+        if !indexes.is_empty() {
+            let (bitmap, table_block) = (fs.block(group.bitmap_block)?, group.table_block);
+            self.unread.push_back(Part { tag, fs: Arc::clone(fs), bitmap, table_block, base, indexes });
         }
         Ok(())
     }
 
     /// The next stretch of inodes with its group's tag, or `None` when all are read.
     pub fn next_chunk(&mut self) -> Option<(T, Result<Chunk<'_, T>>)> {
-        while self.queue.len() < CHUNKS_IN_FLIGHT
-            && let Some((disk, offset, len, part)) = self.planned.pop_front()
-        {
-            self.queue.push(&disk, offset, len, part);
-        }
+        self.fill_queue();
+        let is_far = self.queue.is_in_background();
         let (part, bytes) = self.queue.pop()?;
-        Some((part.tag, bytes.map(|bytes| Chunk { bytes: &bytes[part.start..], part })))
+        let (inodes, blocks) = part.bytes();
+        self.bytes_queued -= blocks.len();
+        let tag = part.tag;
+        let chunk = bytes.map(|bytes| Chunk { bytes: &bytes[inodes.start - blocks.start..][..inodes.len()], part });
+        Some((tag, chunk.inspect(|chunk| if is_far { chunk.pull_into_cache() })))
+    }
+
+    fn has_room(&self) -> bool {
+        match self.queue.is_in_background() {
+            false => self.queue.len() == 0,
+            true => self.queue.len() < READS_IN_FLIGHT && self.bytes_queued < BYTES_IN_FLIGHT,
+        }
+    }
+
+    fn fill_queue(&mut self) {
+        while self.has_room() && let Some(part) = self.unread.front_mut() {
+            let is_direct = self.queue.is_in_background() && !part.fs.disk.reads_ahead();
+            let max_bytes = if is_direct { DIRECT_CHUNK_BYTES } else { BUFFERED_CHUNK_BYTES };
+            let Some(chunk) = part.take_chunk(max_bytes) else {
+                self.unread.pop_front();
+                continue;
+            };
+            let (_, blocks) = chunk.bytes();
+            self.bytes_queued += blocks.len();
+            let offset = part.fs.offset_of(part.table_block) + blocks.start as u64;
+            let is_streaming = blocks.len() + MAX_GAP_BYTES >= max_bytes;
+            self.queue.push(&part.fs.disk, offset, blocks.len(), is_streaming, chunk);
+        }
     }
 }
 
@@ -113,8 +142,19 @@ impl<'a, T> Chunk<'a, T> {
     pub fn inodes(&self) -> impl Iterator<Item = (u32, &'a [u8])> {
         let (bitmap, base): (&[u8], _) = (&self.part.bitmap, self.part.base);
         (self.part.indexes.clone())
-            .zip(self.bytes.chunks_exact(self.part.inode_size))
+            .zip(self.bytes.chunks_exact(self.part.fs.superblock().inode_size))
             .filter(move |&(index, _)| is_set(bitmap, index))
             .map(move |(index, raw)| (base + index, raw))
+    }
+
+    /// Touches both ends of each inode, where its fields and attributes are. Bytes that a disk
+    /// or another core delivered are far away, and these loads overlap where a parser's cannot.
+    fn pull_into_cache(&self) {
+        let ends = |raw: &[u8]| {
+            let lines = (0..raw.len().min(256)).step_by(CACHE_LINE);
+            lines.fold(0, |sum, at| sum ^ raw[at] ^ raw[raw.len() - 1 - at])
+        };
+        let inodes = self.bytes.chunks_exact(self.part.fs.superblock().inode_size);
+        std::hint::black_box(inodes.fold(0, |sum, raw| sum ^ ends(raw)));
     }
 }

@@ -9,6 +9,7 @@ const MAGIC: [u8; 4] = 0xEA02_0000_u32.to_le_bytes();
 const BLOCK_HEADER_LEN: usize = 32;
 /// Linux allows 64 KiB. Older ldiskfs allowed this much.
 const MAX_VALUE_LEN: usize = 1 << 20;
+const OUTSIDE: Corrupt = Corrupt("an extended attribute lies outside its space");
 
 #[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
@@ -22,35 +23,54 @@ struct Header {
 }
 
 /// One extended attribute.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Xattr<'a> {
-    /// The code of the name's prefix, such as [`Xattr::TRUSTED`].
-    pub namespace: u8,
-    /// The name without its prefix.
-    pub name: &'a [u8],
-    /// The value, or where it is.
+    /// The name, with the padding after it.
+    padded_name: &'a [u8],
+    /// The value, which is checked only when it is read.
     pub value: XattrValue<'a>,
 }
 
-impl Xattr<'_> {
+impl<'a> Xattr<'a> {
     /// The prefix `user.`.
     pub const USER: u8 = 1;
     /// The prefix `trusted.`.
     pub const TRUSTED: u8 = 4;
+
+    /// The code of the name's prefix, such as [`Xattr::TRUSTED`].
+    #[inline(always)]
+    pub fn namespace(&self) -> u8 {
+        self.value.header.namespace
+    }
+
+    /// The name without its prefix.
+    pub fn name(&self) -> &'a [u8] {
+        &self.padded_name[..self.value.header.name_len.into()]
+    }
+
+    /// A number that is quick to match with [`Self::key_of`]. It is 0 for a longer name.
+    #[inline(always)]
+    pub fn key(&self) -> u64 {
+        let Ok(name) = self.padded_name.try_into() else { return 0 };
+        let Header { name_len, namespace, .. } = *self.value.header;
+        // The padding after a name of three bytes need not be zero.
+        let name = u32::from_le_bytes(name) & if name_len == 4 { u32::MAX } else { 0xFF_FFFF };
+        u64::from(name) << 16 | u64::from(u16::from_le_bytes([name_len, namespace]))
+    }
+
+    /// The [`Self::key`] of a name of three or four bytes.
+    pub const fn key_of(namespace: u8, name: &[u8]) -> u64 {
+        let last = if name.len() == 4 { name[3] } else { 0 };
+        u64::from_le_bytes([name.len() as u8, namespace, name[0], name[1], name[2], last, 0, 0])
+    }
 }
 
-/// Where the value of an attribute is.
-#[derive(Clone, Copy, Debug)]
-pub enum XattrValue<'a> {
-    /// Beside its name.
-    Here(&'a [u8]),
-    /// In an inode of its own.
-    InInode {
-        /// That inode's number.
-        number: u32,
-        /// The length of the value.
-        len: u32,
-    },
+/// Where the value of an attribute is. [`Filesystem::xattr_bytes`] reads it.
+#[derive(Clone, Copy)]
+pub struct XattrValue<'a> {
+    header: &'a Header,
+    /// What its offset counts from.
+    values: &'a [u8],
 }
 
 /// The attributes of one inode or block. It ends after an error.
@@ -63,7 +83,7 @@ pub struct Xattrs<'a> {
 
 impl<'a> Xattrs<'a> {
     /// The attributes held in the inode itself.
-    #[inline]
+    #[inline(always)]
     pub fn in_inode(inode: &Inode<'a>) -> Result<Self, Corrupt> {
         match inode.xattr_space().split_first_chunk() {
             Some((&MAGIC, entries)) => Ok(Self { entries, values: entries }),
@@ -80,49 +100,41 @@ impl<'a> Xattrs<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn parse_next(&mut self) -> Option<Xattr<'a>> {
         let (header, rest) = Header::ref_from_prefix(std::mem::take(&mut self.entries)).ok()?;
-        let name_len = usize::from(header.name_len);
-        let (name, rest) = rest.split_at_checked(name_len.next_multiple_of(4))?;
-        let len = header.value_len.get();
-        let value = match header.value_inode.get() {
-            0 if len == 0 => XattrValue::Here(&[]),
-            0 => {
-                let start = usize::from(header.value_offset.get());
-                XattrValue::Here(self.values.get(start..start + len as usize)?)
-            }
-            number => XattrValue::InInode { number, len },
-        };
-        self.entries = rest;
-        Some(Xattr { namespace: header.namespace, name: &name[..name_len], value })
+        let padded_name;
+        (padded_name, self.entries) = rest.split_at_checked((usize::from(header.name_len) + 3) & !3)?;
+        Some(Xattr { padded_name, value: XattrValue { header, values: self.values } })
     }
 }
 
 impl<'a> Iterator for Xattrs<'a> {
     type Item = Result<Xattr<'a>, Corrupt>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         if self.entries.first_chunk()? == &[0; 4] {
             return None;
         }
-        Some(self.parse_next().ok_or(Corrupt("an extended attribute lies outside its space")))
+        Some(self.parse_next().ok_or(OUTSIDE))
     }
 }
 
 impl Filesystem {
     /// The bytes of a value. `scratch` receives one that is in an inode of its own.
-    #[inline]
+    #[inline(always)]
     pub fn xattr_bytes<'a>(
         &self,
         value: XattrValue<'a>,
         scratch: &'a mut Vec<u8>,
     ) -> Result<&'a [u8]> {
-        match value {
-            XattrValue::Here(bytes) => Ok(bytes),
-            XattrValue::InInode { number, len } => {
-                self.read_value_inode(number, len as usize, scratch)?;
+        let XattrValue { header, values } = value;
+        let (start, len) = (usize::from(header.value_offset.get()), header.value_len.get() as usize);
+        match header.value_inode.get() {
+            0 => Ok(values.get(start..start + len).or((len == 0).then_some(&[])).ok_or(OUTSIDE)?),
+            number => {
+                self.read_value_inode(number, len, scratch)?;
                 Ok(scratch)
             }
         }

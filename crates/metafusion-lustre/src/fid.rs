@@ -19,6 +19,9 @@ impl Fid {
     /// The root of a file system formatted by Lustre 2.4 or later.
     pub const ROOT: Self = Self { seq: 0x2_0000_0007, oid: 1, ver: 0 };
 
+    /// The longest text of a FID.
+    pub(crate) const TEXT_ROOM: usize = 42;
+
     /// Reads `[0x200000401:0x1:0x0]`, with or without the brackets, in either case.
     pub fn parse(text: &[u8]) -> Option<Self> {
         let text = text.trim_ascii();
@@ -74,31 +77,54 @@ impl Fid {
         !(self.is_normal() && self.oid != 0) && self != Self::ROOT
     }
 
-    /// Appends the FID's text. Scans spend much of their time here, so it avoids `fmt`.
-    #[inline]
-    pub(crate) fn write(self, out: &mut Vec<u8>) {
-        out.extend_from_slice(b"[0x");
+    /// Writes the FID's text, and gives its length. The bytes after that are scribbled on.
+    /// Scans spend much of their time here, so it avoids `fmt`.
+    #[inline(always)]
+    pub(crate) fn write(self, out: &mut [u8; Self::TEXT_ROOM]) -> usize {
+        let mut text = Text { out, len: 0 };
+        text.put(b"[0x", 3);
         match (self.seq >> 32) as u32 {
-            0 => write_hex(self.seq as u32, out),
+            0 => text.put_hex(self.seq as u32),
             high => {
-                write_hex(high, out);
-                out.extend_from_slice(&hex_digits(self.seq as u32).to_be_bytes());
+                text.put_hex(high);
+                text.put(&hex_digits(self.seq as u32).to_be_bytes(), 8);
             }
         }
-        out.extend_from_slice(b":0x");
-        write_hex(self.oid, out);
+        text.put(b":0x", 3);
+        text.put_hex(self.oid);
         if self.ver == 0 {
-            out.extend_from_slice(b":0x0]");
+            text.put(b":0x0]", 5);
         } else {
-            out.extend_from_slice(b":0x");
-            write_hex(self.ver, out);
-            out.push(b']');
+            text.put(b":0x", 3);
+            text.put_hex(self.ver);
+            text.put(b"]", 1);
         }
+        text.len
+    }
+}
+
+struct Text<'a> {
+    out: &'a mut [u8; Fid::TEXT_ROOM],
+    len: usize,
+}
+
+impl Text<'_> {
+    /// Copies a fixed number of bytes, which is quick, and keeps the first `kept`.
+    #[inline(always)]
+    fn put<const N: usize>(&mut self, bytes: &[u8; N], kept: usize) {
+        self.out[self.len..][..N].copy_from_slice(bytes);
+        self.len += kept;
+    }
+
+    #[inline(always)]
+    fn put_hex(&mut self, value: u32) {
+        let zeros = (value | 1).leading_zeros() / 4;
+        self.put(&(hex_digits(value) << (8 * zeros)).to_be_bytes(), 8 - zeros as usize);
     }
 }
 
 /// The eight hex digits of `value`, one in each byte.
-#[inline]
+#[inline(always)]
 fn hex_digits(value: u32) -> u64 {
     const ONES: u64 = 0x0101_0101_0101_0101;
     let mut nibbles = u64::from(value);
@@ -107,13 +133,6 @@ fn hex_digits(value: u32) -> u64 {
     nibbles = (nibbles | nibbles << 4) & (0xF * ONES);
     let letters = (nibbles + 6 * ONES) >> 4 & ONES;
     nibbles + u64::from(b'0') * ONES + letters * u64::from(b'a' - b'9' - 1)
-}
-
-#[inline]
-fn write_hex(value: u32, out: &mut Vec<u8>) {
-    let zeros = (value | 1).leading_zeros() / 4;
-    out.extend_from_slice(&(hex_digits(value) << (8 * zeros)).to_be_bytes());
-    out.truncate(out.len() - zeros as usize);
 }
 
 #[inline]
@@ -149,10 +168,11 @@ mod tests {
         for _ in 0..5000 {
             let mut word = || rng.u32(..).unbounded_shr(rng.u32(..40));
             let fid = Fid { seq: u64::from(word()) << 32 | u64::from(word()), oid: word(), ver: word() };
-            let mut text = Vec::new();
-            fid.write(&mut text);
+            let mut room = [0; Fid::TEXT_ROOM];
+            let len = fid.write(&mut room);
+            let text = &room[..len];
             assert_eq!(text, fid.to_string().as_bytes());
-            assert_eq!(Fid::parse(&text), Some(fid));
+            assert_eq!(Fid::parse(text), Some(fid));
         }
     }
 

@@ -37,11 +37,10 @@ impl Decoder {
             let mdt = mdts.at(position);
             let numbers: Vec<u32> = locations.iter().map(|at| at.inode).collect();
             let mut outcome = Ok(());
-            let read = mdt.fs.read_inodes(&numbers, |inode, raw| {
+            let read = mdt.fs.read_inodes(&numbers, |inodes| {
                 if outcome.is_ok() {
-                    outcome = self.add(mdt, Location { mdt: position, inode }, raw, records);
+                    outcome = self.add(mdts, position, inodes.iter().copied(), records);
                 }
-                Ok(())
             });
             read.map_err(|cause| mdt.failure(cause))?;
             outcome?;
@@ -167,9 +166,8 @@ impl Mdts {
                 }
                 let Some((position, chunk)) = reader.next_chunk() else { return Ok(()) };
                 let mdt = self.at(position);
-                for (inode, raw) in chunk.map_err(|cause| mdt.failure(cause))?.inodes() {
-                    decoder.add(mdt, Location { mdt: position, inode }, raw, &mut records)?;
-                }
+                let chunk = chunk.map_err(|cause| mdt.failure(cause))?;
+                decoder.add_chunk(self, position, &chunk, None, &mut records)?;
                 decoder.flush(self, &mut records)?;
                 visit(&records)?;
                 records.clear();

@@ -34,10 +34,18 @@ impl Needs {
     pub const HSM: Self = Self(1 << 10);
     pub const PATHS: Self = Self(1 << 11);
     pub const PRIMARY: Self = Self(1 << 12);
-    /// Whether a directory is striped, which several of the above imply.
+    /// Whether a directory is striped.
     pub const LMV: Self = Self(1 << 13);
+    pub const TIMES: Self = Self(1 << 14);
+    /// All that depend on whether a directory is striped.
+    pub const ANY_LMV: Self = Self(Self::LMV.0 | Self::NAMES.0 | Self::STRIPES.0 | Self::MERGED.0);
 
-    #[inline]
+    /// Whether the inode's own fields are enough, unless it is a striped directory.
+    pub fn are_own_fields(self) -> bool {
+        self.0 & !(Self::TIMES.0 | Self::MERGED.0) == 0
+    }
+
+    #[inline(always)]
     pub fn any(self, others: Self) -> bool {
         self.0 & others.0 != 0
     }
@@ -86,6 +94,13 @@ pub struct Stat {
     pub ctime: i64,
 }
 
+impl Stat {
+    #[inline(always)]
+    pub fn set_times(&mut self, inode: &Inode) {
+        (self.atime, self.mtime, self.ctime) = (inode.atime(), inode.mtime(), inode.ctime());
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct InodeRow {
     pub at: Location,
@@ -109,19 +124,13 @@ pub struct InodeRow {
 }
 
 impl InodeRow {
-    /// A row with the inode's own fields only.
-    #[inline]
+    /// A row for a user's file, without its FID, size and times.
+    #[inline(always)]
     pub fn new(mdt: u16, inode: &Inode) -> Self {
         Self {
             at: Location { mdt, inode: inode.number() },
             fid: Fid::default(),
-            stat: Stat {
-                size: Size::default(),
-                nlink: inode.nlink().into(),
-                atime: inode.atime(),
-                mtime: inode.mtime(),
-                ctime: inode.ctime(),
-            },
+            stat: Stat { nlink: inode.nlink().into(), ..Stat::default() },
             uid: inode.uid(),
             gid: inode.gid(),
             projid: inode.projid(),
@@ -131,7 +140,7 @@ impl InodeRow {
             mode: inode.mode(),
             lma_incompat: 0,
             role: Role::Ordinary,
-            has_fid: false,
+            has_fid: true,
             has_link: false,
             lacks_names: false,
         }
@@ -284,20 +293,27 @@ impl Records {
         self.inodes.len().max(self.names.len()).max(self.components.len()).max(self.objects.len())
     }
 
-    /// Forgets the rows of an inode that was given up before it was added to `inodes`.
-    pub fn drop_unowned(&mut self) {
-        let owners = self.inodes.len() as u32;
-        while self.names.pop_if(|row| row.owner == owners).is_some() {}
-        while self.components.pop_if(|row| row.owner == owners).is_some() {}
-        while self.objects.pop_if(|row| row.owner == owners).is_some() {}
+    /// How much the stages of decoding have added.
+    pub fn lengths(&self) -> [usize; 5] {
+        [self.details.len(), self.names.len(), self.components.len(), self.objects.len(), self.striped.len()]
     }
 
-    #[inline]
+    /// Undoes what the stages added after [`Self::lengths`]. `first` is the first inode they saw.
+    pub fn truncate(&mut self, [details, names, components, objects, striped]: [usize; 5], first: usize) {
+        self.details.truncate(details);
+        self.names.truncate(names);
+        self.components.truncate(components);
+        self.objects.truncate(objects);
+        self.striped.truncate(striped);
+        self.listings.iter_mut().for_each(|listing| listing.retain(|owner| (owner as usize) < first));
+    }
+
+    #[inline(always)]
     pub fn store(&mut self, bytes: &[u8]) -> Span {
         self.store_with(|all| all.extend_from_slice(bytes))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn store_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Span {
         let start = self.bytes.len();
         write(&mut self.bytes);
@@ -309,7 +325,7 @@ impl Records {
         &self.bytes[span.start as usize..][..span.len as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add_name(&mut self, owner: u32, parent: Fid, name: &[u8]) {
         let name = self.store(name);
         self.names.push(NameRow { owner, parent, name, place: Place::NotResolved, is_primary: true });

@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 use std::path::Path;
+use std::sync::Arc;
 
 use metafusion_ldiskfs::{self as ldiskfs, FileType, Filesystem, Inode, IoMode, TableReader, Xattr, Xattrs};
 
@@ -10,7 +11,7 @@ use crate::{Error, Result};
 
 /// Reads every inode both ways, and gives how many there are. Fails at the first difference.
 pub fn check(image: &Path) -> Result<u64> {
-    let (reference, fs) = (Reference::open(image)?, Filesystem::open(image, IoMode::Buffered)?);
+    let (reference, fs) = (Reference::open(image)?, Arc::new(Filesystem::open(image, IoMode::Buffered)?));
     let (mut expected, mut reader, mut count) = (reference.used_inodes(), TableReader::default(), 0);
     for group in 0..fs.superblock().group_count {
         reader.add_group(&fs, group, 0..u64::MAX, ())?;
@@ -60,12 +61,12 @@ fn describe(fs: &Filesystem, inode: &Inode) -> ldiskfs::Result<Description> {
     let in_block = block.as_ref().map(|block| Xattrs::in_block(block)).transpose()?;
     for xattr in Xattrs::in_inode(inode)?.chain(in_block.unwrap_or_default()) {
         let xattr = xattr?;
-        let prefix: &[u8] = match xattr.namespace {
+        let prefix: &[u8] = match xattr.namespace() {
             Xattr::TRUSTED => b"trusted.",
             Xattr::USER => b"user.",
             _ => continue,
         };
-        description.xattrs.push(([prefix, xattr.name].concat(), fs.xattr_bytes(xattr.value, &mut scratch)?.into()));
+        description.xattrs.push(([prefix, xattr.name()].concat(), fs.xattr_bytes(xattr.value, &mut scratch)?.into()));
     }
     description.xattrs.sort();
     match inode.file_type() {

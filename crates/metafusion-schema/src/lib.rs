@@ -10,4 +10,4 @@ pub mod text;
 mod text_column;
 
 pub use files::{FileColumn, FileKind, SizeSource, UTC, time_type};
-pub use text_column::{TextColumn, words};
+pub use text_column::{TextColumn, short_texts, words};

@@ -24,13 +24,13 @@ impl TextColumn {
     }
 
     /// Adds a value.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, value: &[u8]) {
         self.push_with(|bytes| bytes.extend_from_slice(value));
     }
 
     /// Adds the value that `write` appends.
-    #[inline]
+    #[inline(always)]
     pub fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         write(&mut self.bytes);
         self.offsets.push(self.bytes.len() as i32);
@@ -38,7 +38,7 @@ impl TextColumn {
     }
 
     /// Adds a value or a NULL.
-    #[inline]
+    #[inline(always)]
     pub fn push_option(&mut self, value: Option<&[u8]>) {
         match value {
             Some(value) => self.push(value),
@@ -47,7 +47,7 @@ impl TextColumn {
     }
 
     /// Adds a NULL.
-    #[inline]
+    #[inline(always)]
     pub fn push_null(&mut self) {
         self.offsets.push(self.bytes.len() as i32);
         self.nulls.append_null();
@@ -79,7 +79,30 @@ impl TextColumn {
     }
 }
 
-/// A column of short, fixed words, each given by its position in `words`.
+/// A column of texts that we make, and that so need no escapes. `write` puts one at the start of
+/// `ROOM` bytes and gives its length. An empty one is NULL.
+///
+/// # Panics
+/// If a text is not UTF-8.
+#[inline(always)]
+pub fn short_texts<T, const ROOM: usize>(
+    values: impl ExactSizeIterator<Item = T>,
+    write: impl Fn(T, &mut [u8; ROOM]) -> usize,
+) -> StringArray {
+    let (mut bytes, mut offsets) = (vec![0; ROOM * values.len()], vec![0; values.len() + 1]);
+    let (mut end, mut has_nulls) = (0, false);
+    for (value, offset) in values.zip(&mut offsets[1..]) {
+        let len = bytes[end..].first_chunk_mut().map_or(0, |room| write(value, room));
+        has_nulls |= len == 0;
+        end += len;
+        *offset = end as i32;
+    }
+    bytes.truncate(end);
+    let nulls = has_nulls.then(|| offsets.windows(2).map(|ends| ends[0] != ends[1]).collect());
+    StringArray::new(OffsetBuffer::new(offsets.into()), Buffer::from_vec(bytes), nulls)
+}
+
+/// A column of fixed words, each given by its position in `words`.
 ///
 /// # Panics
 /// If a word is longer than eight bytes.
@@ -91,16 +114,10 @@ pub fn words<const N: usize>(words: &[&str; N], picks: impl ExactSizeIterator<It
         bytes[..word.len()].copy_from_slice(word.as_bytes());
         (bytes, word.len())
     });
-    let (mut bytes, mut end) = (vec![0; 8 * picks.len()], 0);
-    let ends = picks.map(|pick| {
-        let (word, len) = &padded[pick];
-        bytes[end..end + 8].copy_from_slice(word);
-        end += len;
-        end as i32
-    });
-    let offsets: Vec<i32> = std::iter::once(0).chain(ends).collect();
-    bytes.truncate(end);
-    StringArray::new(OffsetBuffer::new(offsets.into()), Buffer::from_vec(bytes), None)
+    short_texts(picks, |pick, room| {
+        *room = padded[pick].0;
+        padded[pick].1
+    })
 }
 
 fn as_own_text(raw: &BinaryArray) -> Option<StringArray> {

@@ -146,7 +146,7 @@ pub struct Component<'a> {
 }
 
 impl<'a> Component<'a> {
-    #[inline]
+    #[inline(always)]
     fn parse(entry: &'a Entry, value: &'a [u8], is_instantiated: bool) -> Result<Self, Corrupt> {
         let mut component = Self { entry, striping: None, pool: None, is_instantiated, objects: &[] };
         let has_pool = match magic(value)? {
@@ -170,13 +170,26 @@ impl<'a> Component<'a> {
         Ok(component)
     }
 
-    #[inline]
+    #[inline(always)]
     fn has_pattern(&self, bits: u32) -> bool {
         self.striping.is_some_and(|striping| striping.pattern.get() & bits != 0)
     }
 
+    #[inline(always)]
+    fn data_place(&self) -> DataPlace {
+        if self.has_pattern(PATTERN_RELEASED) {
+            DataPlace::Archive
+        } else if self.has_pattern(PATTERN_MDT) {
+            DataPlace::Mdt
+        } else if self.is_instantiated {
+            DataPlace::Osts
+        } else {
+            DataPlace::Nowhere
+        }
+    }
+
     /// The OST of the first object, or else the one that the user asked for.
-    #[inline]
+    #[inline(always)]
     pub fn first_ost(&self) -> Option<u16> {
         let first = match self.objects.first() {
             Some(object) => object.exists().then(|| object.ost.get().try_into().ok())??,
@@ -188,14 +201,15 @@ impl<'a> Component<'a> {
     }
 }
 
-/// Where a regular file's data is, which decides who knows its size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Where a regular file's data is, which decides who knows its size. Among a file's components,
+/// the greatest counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DataPlace {
     /// It has no layout yet.
     Nowhere,
-    Archive,
     Mdt,
     Osts,
+    Archive,
 }
 
 /// A layout, or on a directory the template for new files.
@@ -208,7 +222,7 @@ pub struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn parse(value: &'a [u8], is_template: bool) -> Result<Self, Corrupt> {
         let mut layout = Self { value, entries: None, is_template, mirror_count: 1 };
         match magic(value)? {
@@ -226,16 +240,19 @@ impl<'a> Layout<'a> {
         Ok(layout)
     }
 
+    /// Where the data is.
+    #[inline(always)]
+    pub fn data_place(&self) -> Result<DataPlace, Corrupt> {
+        match self.entries {
+            None => Ok(Component::parse(&Entry::PLAIN, self.value, true)?.data_place()),
+            Some(_) => self.visit(|_| {}),
+        }
+    }
+
     /// Visits the components in order, and says where they put the data.
-    #[inline]
+    #[inline(always)]
     pub fn visit(&self, mut visit: impl FnMut(&Component<'a>)) -> Result<DataPlace, Corrupt> {
-        let (mut released, mut on_mdt, mut elsewhere) = (false, false, false);
-        let mut note = |component: Component<'a>| {
-            released |= component.has_pattern(PATTERN_RELEASED);
-            on_mdt |= component.has_pattern(PATTERN_MDT);
-            elsewhere |= component.is_instantiated && !component.has_pattern(PATTERN_MDT);
-            visit(&component);
-        };
+        let mut place = DataPlace::Nowhere;
         // Components that overlapped could multiply a small value into millions of objects.
         let mut unclaimed = self.value.len();
         for entry in self.entries.unwrap_or(std::slice::from_ref(&Entry::PLAIN)) {
@@ -247,17 +264,16 @@ impl<'a> Layout<'a> {
             } else {
                 (self.value, true)
             };
-            note(Component::parse(entry, value, is_instantiated && !self.is_template)?);
+            let component = Component::parse(entry, value, is_instantiated && !self.is_template)?;
+            place = place.max(component.data_place());
+            visit(&component);
         }
-        Ok(match (released, on_mdt && !elsewhere) {
-            (true, _) => DataPlace::Archive,
-            (_, true) => DataPlace::Mdt,
-            _ => DataPlace::Osts,
-        })
+        // A foreign layout has no components, and its size is recorded like any other.
+        Ok(if place == DataPlace::Nowhere { DataPlace::Osts } else { place })
     }
 }
 
-#[inline]
+#[inline(always)]
 fn magic(value: &[u8]) -> Result<u32, Corrupt> {
     value.first_chunk().copied().map(u32::from_le_bytes).ok_or(MALFORMED)
 }

@@ -10,7 +10,7 @@ const MALFORMED: Corrupt = Corrupt("its link attribute (trusted.link) is malform
 const MAX_NAME_LEN: usize = 510;
 
 /// Visits each parent and name, and returns how many there were.
-#[inline]
+#[inline(always)]
 pub fn visit<'a>(value: &'a [u8], mut visit: impl FnMut(Fid, &'a [u8])) -> Result<u32, Corrupt> {
     let (header, mut rest) = value.split_first_chunk::<24>().ok_or(MALFORMED)?;
     let words = header.as_chunks().0;
@@ -34,10 +34,19 @@ pub fn visit<'a>(value: &'a [u8], mut visit: impl FnMut(Fid, &'a [u8])) -> Resul
 }
 
 /// Whether these bytes can be one component of a path.
-#[inline]
+#[inline(always)]
 pub fn is_name(name: &[u8]) -> bool {
-    let has_separator = name.iter().fold(false, |found, &byte| found | matches!(byte, b'/' | 0));
-    !has_separator && !matches!(name, b"" | b"." | b"..") && name.len() <= MAX_NAME_LEN
+    const ONES: u64 = 0x0101_0101_0101_0101;
+    let has_zero = |word: u64| word.wrapping_sub(ONES) & !word & (0x80 * ONES) != 0;
+    let has_separator = |word: &[u8; 8]| {
+        let word = u64::from_le_bytes(*word);
+        has_zero(word) | has_zero(word ^ (u64::from(b'/') * ONES))
+    };
+    // Eight bytes at a time. The last word overlaps the one before.
+    match name.last_chunk() {
+        Some(last) => !has_separator(last) && !name.as_chunks().0.iter().any(has_separator) && name.len() <= MAX_NAME_LEN,
+        None => !matches!(name, b"" | b"." | b"..") && !name.iter().any(|byte| matches!(byte, b'/' | 0)),
+    }
 }
 
 /// A name from an encrypted directory's entries, in the form that link attributes hold.
@@ -82,7 +91,7 @@ mod tests {
 
     #[test]
     fn impossible_counts_and_names_are_refused() {
-        for (count, name) in [(u32::MAX, &b"f"[..]), (1, b"a/b"), (1, b".."), (1, b"")] {
+        for (count, name) in [(u32::MAX, &b"f"[..]), (1, b"a/b"), (1, b"a long name/"), (1, b"a\0 long name"), (1, b".."), (1, b"")] {
             let value = value([MAGIC, count].map(u32::to_le_bytes), name);
             assert_eq!(visit(&value, |_, _| {}), Err(MALFORMED));
         }

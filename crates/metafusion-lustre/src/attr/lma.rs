@@ -9,7 +9,7 @@ pub const ORPHAN: u32 = 0x10;
 pub const ENCRYPTED: u32 = 0x20;
 const KNOWN_FLAGS: u32 = 0x3F;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Lma {
     pub incompat: u32,
     pub fid: Fid,
@@ -17,7 +17,7 @@ pub struct Lma {
 
 impl Lma {
     /// Lustre 2.1 and 2.3 wrote more fields after the FID.
-    #[inline]
+    #[inline(always)]
     pub fn parse(value: &[u8]) -> Result<Self, Corrupt> {
         let Some(&[_, _, _, _, a, b, c, d, ref fid @ ..]) = value.first_chunk::<24>() else {
             return Err(Corrupt("its FID attribute (trusted.lma) is too short"));

@@ -21,19 +21,26 @@ pub struct Attributes<'a> {
 
 impl<'a> Attributes<'a> {
     /// Notes the Lustre attributes among those of an inode or a block.
-    #[inline]
+    #[inline(never)]
     pub fn gather(&mut self, xattrs: Xattrs<'a>) -> Result<(), Corrupt> {
+        const LMA: u64 = Xattr::key_of(Xattr::TRUSTED, b"lma");
+        const LINK: u64 = Xattr::key_of(Xattr::TRUSTED, b"link");
+        const LOV: u64 = Xattr::key_of(Xattr::TRUSTED, b"lov");
+        const SOM: u64 = Xattr::key_of(Xattr::TRUSTED, b"som");
+        const LMV: u64 = Xattr::key_of(Xattr::TRUSTED, b"lmv");
+        const HSM: u64 = Xattr::key_of(Xattr::TRUSTED, b"hsm");
         for xattr in xattrs {
-            let Xattr { namespace: Xattr::TRUSTED, name, value } = xattr? else { continue };
-            match name {
-                b"lma" => self.lma = Some(value),
-                b"link" => self.link = Some(value),
-                b"lov" => self.lov = Some(value),
-                b"som" => self.som = Some(value),
-                b"lmv" => self.lmv = Some(value),
-                b"hsm" => self.hsm = Some(value),
-                _ => {}
-            }
+            let xattr = xattr?;
+            let slot = match xattr.key() {
+                LMA => &mut self.lma,
+                LINK => &mut self.link,
+                LOV => &mut self.lov,
+                SOM => &mut self.som,
+                LMV => &mut self.lmv,
+                HSM => &mut self.hsm,
+                _ => continue,
+            };
+            *slot = Some(xattr.value);
         }
         Ok(())
     }

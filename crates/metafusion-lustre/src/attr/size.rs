@@ -22,10 +22,10 @@ pub struct Som {
 }
 
 impl Som {
-    #[inline]
-    pub fn parse(value: &[u8]) -> Result<Self, Corrupt> {
+    #[inline(always)]
+    pub fn parse(value: &[u8]) -> Result<&Self, Corrupt> {
         let too_short = |_| Corrupt("its size attribute (trusted.som) is too short");
-        Ok(Self::read_from_prefix(value).map_err(too_short)?.0)
+        Ok(Self::ref_from_prefix(value).map_err(too_short)?.0)
     }
 }
 
@@ -58,19 +58,19 @@ pub struct Size {
 }
 
 impl Size {
-    #[inline]
+    #[inline(always)]
     pub fn exact(bytes: u64, blocks: u64) -> Self {
         Self { bytes, blocks, source: SizeSource::Exact }
     }
 
     /// The size of a regular file, given that of its inode on the MDT.
-    #[inline]
-    pub fn of_file(inode: Self, data: DataPlace, som: Option<Som>) -> Self {
+    #[inline(always)]
+    pub fn of_file(inode: impl Fn() -> Self, data: DataPlace, som: Option<&Som>) -> Self {
         match (data, som) {
-            (DataPlace::Nowhere, _) => Self::exact(inode.bytes, 0),
+            (DataPlace::Nowhere, _) => Self::exact(inode().bytes, 0),
             // Lustre shows one block so that tar does not take the file for one big hole.
-            (DataPlace::Archive, _) => Self::exact(inode.bytes, inode.bytes.min(1)),
-            (DataPlace::Mdt, _) => inode,
+            (DataPlace::Archive, _) => Self::exact(inode().bytes, inode().bytes.min(1)),
+            (DataPlace::Mdt, _) => inode(),
             (DataPlace::Osts, None) => Self::default(),
             (DataPlace::Osts, Some(som)) => {
                 let source = match som.flags.get() {
@@ -84,19 +84,19 @@ impl Size {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self) -> Option<u64> {
         matches!(self.source, SizeSource::Exact | SizeSource::Lazy).then_some(self.bytes)
     }
 
     /// A lazy block count is recorded before the data is flushed, and is mostly wrong.
-    #[inline]
+    #[inline(always)]
     pub fn blocks(&self) -> Option<u64> {
         (self.source == SizeSource::Exact).then_some(self.blocks)
     }
 
     /// No file can be 2^63 bytes long.
-    #[inline]
+    #[inline(always)]
     pub fn checked(self) -> Result<Self, Corrupt> {
         match i64::try_from(self.bytes().unwrap_or(0) | self.blocks().unwrap_or(0)) {
             Ok(_) => Ok(self),

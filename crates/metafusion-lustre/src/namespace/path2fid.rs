@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use arrow_array::StringArray;
 use metafusion_ldiskfs::OwnedInode;
-use metafusion_schema::TextColumn;
+use metafusion_schema::short_texts;
 use metafusion_schema::text::unescape;
 
 use super::entries::sorted;
@@ -30,14 +30,8 @@ pub fn path2fid<'a>(mdts: &Mdts, texts: impl Iterator<Item = Option<&'a str>>) -
             fids[row] = resolver.resolve(path)?.map(|inode| inode.fid);
         }
     }
-    let mut column = TextColumn::with_capacity(fids.len(), 32);
-    for fid in fids {
-        match fid {
-            Some(fid) => column.push_with(|bytes| fid.write(bytes)),
-            None => column.push_null(),
-        }
-    }
-    Ok(column.finish()?)
+    let write = |fid: Option<Fid>, out: &mut _| fid.map_or(0, |fid| fid.write(out));
+    Ok(short_texts::<_, { Fid::TEXT_ROOM }>(fids.into_iter(), write))
 }
 
 /// One inode on a path.
@@ -158,7 +152,7 @@ impl<'a> Resolver<'a> {
             return Ok(None);
         };
         self.records.clear();
-        self.decoder.add(mdt, at, inode.view().bytes(), &mut self.records)?;
+        self.decoder.add(self.mdts, at.mdt, std::iter::once((at.inode, inode.view().bytes())), &mut self.records)?;
         self.decoder.flush(self.mdts, &mut self.records)?;
         Ok(self.records.inodes.first().map(|&row| {
             let is_master = self.records.lmv_of(&row).is_some_and(|lmv| !lmv.is_shard);

@@ -42,7 +42,7 @@ impl Mdts {
         });
         shards.sort_unstable_by_key(|shard| (shard.master, shard.index));
         let fids = sorted(shards.iter().map(|shard| shard.fid));
-        let located = self.locate_surely(&fids, Needs::SIZE)?;
+        let located = self.locate_surely(&fids, Needs::SIZE | Needs::TIMES)?;
         for shard in &mut shards {
             shard.inode = fids.binary_search(&shard.fid).ok().and_then(|it| located.inode(it).copied());
         }

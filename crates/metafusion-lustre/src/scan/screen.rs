@@ -4,11 +4,11 @@
 //! It rests whenever it does not.
 
 use arrow_buffer::BooleanBuffer;
-use metafusion_ldiskfs::Inode;
+use metafusion_ldiskfs::{FileType, Inode};
 
 use super::Scan;
 use super::rows::Rows;
-use crate::records::{InodeRow, Needs, Records};
+use crate::records::{InodeRow, Records};
 use crate::{Predicate, Table};
 
 /// How many chunks pass untested after one that the screen did not thin out.
@@ -35,7 +35,7 @@ impl Screen {
             return None;
         }
         self.resting = REST_CHUNKS;
-        let is_own = |at: usize| [Needs::NOTHING, Needs::MERGED].contains(&scan.slots[at].column.needs);
+        let is_own = |at: usize| scan.slots[at].column.needs.are_own_fields();
         let mut filters = scan.relation.required_filters(false);
         filters.retain(|(offset, filter)| filter.columns().iter().all(|at| is_own(offset + at)));
         if filters.is_empty() {
@@ -47,10 +47,12 @@ impl Screen {
         self.records.clear();
         self.tested.clear();
         for (number, raw) in inodes {
-            let row = Inode::parse(number, raw).ok().flatten().map(|inode| InodeRow::new(mdt, &inode));
-            let row = row.filter(|row| !(spares_directories && row.is_directory()));
-            self.tested.push(row.map(|_| self.records.inodes.len()));
-            self.records.inodes.extend(row);
+            let inode = Inode::parse(number, raw).ok().flatten();
+            let inode = inode.filter(|it| !(spares_directories && it.file_type() == FileType::Directory));
+            self.tested.push(inode.map(|_| self.records.inodes.len()));
+            if let Some(inode) = inode {
+                self.records.inodes.push_mut(InodeRow::new(mdt, &inode)).stat.set_times(&inode);
+            }
         }
         let rows = Rows::of_inodes(self.records.inodes.len(), tables.len());
         let mut passes = BooleanBuffer::new_set(rows.len());

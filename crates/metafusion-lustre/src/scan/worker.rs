@@ -166,16 +166,9 @@ impl<P: Predicate> Worker<P> {
             let mdt = scan.mdts.at(position);
             let chunk = chunk.map_err(|cause| mdt.failure(cause))?;
             let passes = screen.test(scan, position, chunk.inodes());
-            for (index, (inode, raw)) in chunk.inodes().enumerate() {
-                if passes.as_ref().is_none_or(|passes| passes.value(index)) {
-                    decoder.add(mdt, Location { mdt: position, inode }, raw, records)?;
-                } else {
-                    decoder.tally[Counter::InodesRead] += 1;
-                    decoder.tally[Counter::Filtered] += 1;
-                }
-            }
+            decoder.add_chunk(&scan.mdts, position, &chunk, passes.as_ref(), records)?;
         }
-        self.has_waited = !reader.is_warm();
+        self.has_waited = reader.take_waited();
         decoder.flush(&scan.mdts, records)?;
         Ok(has_more)
     }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use arrow_array::types::{
     Int32Type, Int64Type, TimestampMicrosecondType, UInt8Type, UInt16Type, UInt32Type, UInt64Type,
 };
-use arrow_array::{ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray};
+use arrow_array::{ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, StringArray};
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 use arrow_schema::{DataType, Field, FieldRef, TimeUnit};
-use metafusion_schema::{FileKind, SizeSource, TextColumn, time_type};
+use metafusion_schema::text::escape;
+use metafusion_schema::{FileKind, SizeSource, TextColumn, short_texts, time_type, words};
 
 use crate::records::{ComponentRow, Details, InodeRow, NameRow, Needs, ObjectRow, Records, StripeRow, StripeSource};
 use crate::{Fid, Mdts, Result};
@@ -107,8 +108,15 @@ impl Column {
         nullable: bool,
         position: impl Fn(&R) -> Option<u16> + Send + Sync + 'static,
     ) -> Self {
-        Self::text(Field::new(name, DataType::Utf8, nullable), needs, move |cells, record, column| {
-            column.push_option(position(record).map(|at| cells.mdts.at(at).device.as_bytes()));
+        Self::custom(Field::new(name, DataType::Utf8, nullable), needs, move |cells| {
+            let name = |at: Option<u16>| at.map(|at| cells.mdts.at(at).device.as_bytes());
+            let first = cells.each().next().and_then(&position);
+            if let Some(name) = name(first) && cells.each().all(|record| position(record) == first) {
+                return Ok(Arc::new(StringArray::new_repeated(escape(name), cells.rows.len())));
+            }
+            let mut column = TextColumn::with_capacity(cells.rows.len(), 32);
+            cells.each().for_each(|record| column.push_option(name(position(record))));
+            Ok(Arc::new(column.finish()?))
         })
     }
 
@@ -124,7 +132,7 @@ impl Column {
     pub fn cost(&self) -> u8 {
         match self.field.data_type() {
             _ if self.needs.any(Needs::PATHS | Needs::PRIMARY) => 4,
-            _ if self.needs == Needs::NOTHING => 0,
+            _ if self.needs.are_own_fields() => 0,
             DataType::Utf8 | DataType::List(_) => 2,
             _ => 1,
         }
@@ -222,18 +230,12 @@ impl Value for Fid {
 
     #[inline]
     fn collect(values: impl ExactSizeIterator<Item = Self>) -> Result<ArrayRef> {
-        let mut column = TextColumn::with_capacity(values.len(), 28);
-        for fid in values {
-            match fid == Self::default() {
-                true => column.push_null(),
-                false => column.push_with(|bytes| fid.write(bytes)),
-            }
-        }
-        Ok(Arc::new(column.finish()?))
+        let write = |fid: Self, out: &mut _| if fid == Self::default() { 0 } else { fid.write(out) };
+        Ok(Arc::new(short_texts::<_, { Self::TEXT_ROOM }>(values, write)))
     }
 }
 
-macro_rules! words {
+macro_rules! word_values {
     ($($value:ty),*) => {$(
         impl Value for $value {
             fn data_type() -> DataType {
@@ -242,10 +244,10 @@ macro_rules! words {
 
             #[inline]
             fn collect(values: impl ExactSizeIterator<Item = Self>) -> Result<ArrayRef> {
-                Ok(Arc::new(metafusion_schema::words(&Self::NAMES, values.map(|it| it as usize))))
+                Ok(Arc::new(words(&Self::NAMES, values.map(|it| it as usize))))
             }
         }
     )*};
 }
 
-words!(FileKind, SizeSource, StripeSource);
+word_values!(FileKind, SizeSource, StripeSource);

@@ -45,9 +45,9 @@ fn shared(column: FileColumn) -> Column {
         FileColumn::Size => merged(name, Needs::SIZE, |stat| stat.size.bytes().map(u64::cast_signed)),
         FileColumn::Blocks => merged(name, Needs::SIZE, |stat| stat.size.blocks().map(u64::cast_signed)),
         FileColumn::SizeSource => merged(name, Needs::SIZE, |stat| stat.size.source),
-        FileColumn::Atime => merged(name, OWN, |stat| UtcTime(stat.atime)),
-        FileColumn::Mtime => merged(name, OWN, |stat| UtcTime(stat.mtime)),
-        FileColumn::Ctime => merged(name, OWN, |stat| UtcTime(stat.ctime)),
+        FileColumn::Atime => merged(name, Needs::TIMES, |stat| UtcTime(stat.atime)),
+        FileColumn::Mtime => merged(name, Needs::TIMES, |stat| UtcTime(stat.mtime)),
+        FileColumn::Ctime => merged(name, Needs::TIMES, |stat| UtcTime(stat.ctime)),
         FileColumn::Target => {
             Column::text(column.field(), Needs::DETAILS | Needs::TARGET, |cells, it: &Details, column| {
                 column.push_option(it.target.map(|target| cells.records.get(target)));

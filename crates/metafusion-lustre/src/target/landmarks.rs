@@ -24,7 +24,7 @@ pub struct Landmarks {
 }
 
 impl Landmarks {
-    #[inline]
+    #[inline(always)]
     pub fn is_orphan(&self, inode: u32) -> bool {
         self.orphans.binary_search(&inode).is_ok()
     }
@@ -45,7 +45,7 @@ impl Landmarks {
 }
 
 impl Mdt {
-    #[inline]
+    #[inline(always)]
     pub fn landmarks(&self) -> Result<&Landmarks> {
         get_or_load(&self.landmarks, || self.read_landmarks())
     }

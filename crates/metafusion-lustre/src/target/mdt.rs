@@ -91,10 +91,14 @@ impl Mdt {
 }
 
 /// Fills `cell` on first use. Two threads may both do the work; one result is kept.
-#[inline]
+#[inline(always)]
 pub(super) fn get_or_load<T>(cell: &OnceLock<T>, load: impl FnOnce() -> Result<T>) -> Result<&T> {
+    #[cold]
+    fn fill<T>(cell: &OnceLock<T>, load: impl FnOnce() -> Result<T>) -> Result<&T> {
+        load().map(|value| cell.get_or_init(|| value))
+    }
     match cell.get() {
         Some(value) => Ok(value),
-        None => load().map(|value| cell.get_or_init(|| value)),
+        None => fill(cell, load),
     }
 }

@@ -8,6 +8,7 @@ mod mdt;
 mod object_index;
 mod set;
 
+pub(crate) use landmarks::Landmarks;
 pub(crate) use mdt::Mdt;
 pub(crate) use set::Home;
 pub use set::{Mdts, Options};
