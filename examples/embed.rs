@@ -18,7 +18,8 @@ async fn main() -> Result<()> {
     let monitor = metafusion::monitor(&ctx);
     ctx.register_table("files", LustreTable::builder(Table::Files, mdts).build()?)?;
 
-    let usage = "SELECT uid, count(*) AS files, sum(size) AS bytes, count(*) - count(size) AS unknown
+    let usage =
+        "SELECT uid, count(*) AS files, sum(size) AS bytes, count(*) - count(size) AS unknown
                  FROM files WHERE is_primary GROUP BY uid ORDER BY bytes DESC LIMIT 10";
     ctx.sql(usage).await?.show().await?;
 

@@ -9,14 +9,18 @@ use crate::Result;
 
 pub fn read(mdts: &[PathBuf], threads: usize, request: usize, direct: bool) -> Result<()> {
     let mode = if direct { IoMode::Direct } else { IoMode::Buffered };
-    let devices = mdts.iter().map(|path| FileDevice::open(path, mode)).collect::<std::result::Result<Vec<_>, _>>()?;
+    let devices = mdts
+        .iter()
+        .map(|path| FileDevice::open(path, mode))
+        .collect::<std::result::Result<Vec<_>, _>>()?;
     let mut tables = Vec::new();
     for (path, device) in mdts.iter().zip(&devices) {
         let fs = Filesystem::open(path, mode)?;
         let superblock = fs.superblock();
         for number in 0..superblock.group_count {
             let group = fs.group(number)?;
-            let len = (group.initialised as usize * superblock.inode_size).next_multiple_of(superblock.block_size);
+            let len = (group.initialised as usize * superblock.inode_size)
+                .next_multiple_of(superblock.block_size);
             tables.push((device, group.table_block * superblock.block_size as u64, len));
         }
     }
@@ -32,6 +36,8 @@ pub fn read(mdts: &[PathBuf], threads: usize, request: usize, direct: bool) -> R
     };
     std::thread::scope(|scope| {
         let readers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
-        readers.into_iter().try_for_each(|reader| Ok(reader.join().map_err(|_| "a reader panicked")??))
+        readers
+            .into_iter()
+            .try_for_each(|reader| Ok(reader.join().map_err(|_| "a reader panicked")??))
     })
 }

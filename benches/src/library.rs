@@ -1,16 +1,20 @@
-//! What a caller of the library gets, with DataFusion's default settings.
+//! What a caller of the library gets.
 
 use std::time::Instant;
 
 use futures::TryStreamExt;
-use metafusion::datafusion::prelude::{SessionConfig, SessionContext};
+use metafusion::datafusion::prelude::SessionContext;
 
 use crate::Result;
 
 /// Prints each statement's time as the program's `--timing` does.
 pub fn run(threads: usize, statements: &[String]) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-    let ctx = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(threads)).enable_url_table();
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let ctx = SessionContext::new_with_config(
+        metafusion::session_config().with_target_partitions(threads),
+    )
+    .enable_url_table();
     metafusion::register(&ctx);
     for sql in statements {
         let started = Instant::now();

@@ -33,6 +33,8 @@ struct Job {
     peer_sql: Option<&'static str>,
     format: Option<&'static str>,
     is_cold: bool,
+    /// Whether to read as a block device is read by default. The bare read does likewise.
+    is_direct: bool,
     /// Whether to leave out the start of the process.
     is_query_alone: bool,
 }
@@ -40,7 +42,8 @@ struct Job {
 const BY_OWNER: &str = "SELECT uid, count(*), sum(size) FROM lustre_inodes($mdts) GROUP BY uid";
 const ALL_PATHS: &str = "SELECT max(length(path)), count(*)
     FROM (SELECT unnest(lustre_fid2path(fid, $mdts)) AS path FROM lustre_inodes($mdts) WHERE type = 'file')";
-const INODE_COLUMNS: &str = "fid ino type mode nlink uid gid size blocks atime mtime ctime projid flags device";
+const INODE_COLUMNS: &str =
+    "fid ino type mode nlink uid gid size blocks atime mtime ctime projid flags device";
 const LAYOUT_COLUMNS: &str = "fid comp_index comp_id mirror_id comp_flags extent_start extent_end pattern stripe_size \
     stripe_count stripe_offset pool dstripe_count cstripe_count compr_type compr_lvl device";
 
@@ -49,7 +52,8 @@ fn jobs() -> Vec<Job> {
     let alone = |name, sql| Job { is_query_alone: true, ..job(name, sql) };
     // Taking each column's maximum makes both engines build every value, and print next to nothing.
     let maxima = |name, columns: &str, from: &str| {
-        let maxima: Vec<_> = columns.split_whitespace().map(|column| format!("max({column})")).collect();
+        let maxima: Vec<_> =
+            columns.split_whitespace().map(|column| format!("max({column})")).collect();
         job(name, &format!("SELECT {} FROM {from}", maxima.join(", ")))
     };
     let joined = |name, column: &str, table: &str| {
@@ -59,6 +63,7 @@ fn jobs() -> Vec<Job> {
     let inodes = format!("SELECT {} FROM lustre_inodes($mdts)", INODE_COLUMNS.replace(' ', ", "));
     vec![
         Job { is_cold: true, ..job("`GROUP BY uid`, cold", BY_OWNER) },
+        Job { is_cold: true, is_direct: true, ..job("`GROUP BY uid`, cold, direct", BY_OWNER) },
         job("`GROUP BY uid`, warm", BY_OWNER),
         maxima("every column of inodes", INODE_COLUMNS, "lustre_inodes($mdts)"),
         maxima("every column of links", "fid parent_fid name device", "lustre_links($mdts)"),
@@ -97,13 +102,21 @@ struct Bench<'a> {
 
 pub fn run(settings: &Settings) -> Result<()> {
     let scratch = tempfile::tempdir()?;
-    let quoted: Vec<_> = settings.mdts.iter().map(|it| format!("'{}'", it.display().to_string().replace('\'', "''"))).collect();
+    let quoted: Vec<_> = settings
+        .mdts
+        .iter()
+        .map(|it| format!("'{}'", it.display().to_string().replace('\'', "''")))
+        .collect();
     let values = vec![("$mdts", format!("[{}]", quoted.join(", ")))];
-    let mut bench = Bench { settings, own_program: std::env::current_exe()?, scratch: scratch.path(), values };
+    let mut bench =
+        Bench { settings, own_program: std::env::current_exe()?, scratch: scratch.path(), values };
     bench.choose_files()?;
     println!("| Work | Program | Library | Memory | Peer | Peer ÷ program | Program ÷ bare read |");
     println!("|---|--:|--:|--:|--:|--:|--:|");
-    jobs().iter().filter(|job| job.name.contains(&settings.only)).try_for_each(|job| bench.time(job))
+    jobs()
+        .iter()
+        .filter(|job| job.name.contains(&settings.only))
+        .try_for_each(|job| bench.time(job))
 }
 
 impl Bench<'_> {
@@ -115,7 +128,15 @@ impl Bench<'_> {
     fn program(&self, format: &str, sql: &str) -> Command {
         let mut command = Command::new(self.own_program.with_file_name("metafusion"));
         let threads = self.settings.threads.to_string();
-        command.args(["--threads", &threads, "--timing", "--format", format, "-c", &self.fill(sql, "program")]);
+        command.args([
+            "--threads",
+            &threads,
+            "--timing",
+            "--format",
+            format,
+            "-c",
+            &self.fill(sql, "program"),
+        ]);
         command
     }
 
@@ -130,26 +151,47 @@ impl Bench<'_> {
         let sql = "SELECT fid, path FROM lustre_files($mdts) WHERE type = 'file' AND nlink = 1 ORDER BY md5(fid) LIMIT 1000";
         let output = self.program("csv", sql).output()?;
         let csv = String::from_utf8(output.stdout)?;
-        let fids: Vec<_> = csv.lines().skip(1).filter_map(|line| Some(format!("'{}'", line.split_once(',')?.0))).collect();
+        let fids: Vec<_> = csv
+            .lines()
+            .skip(1)
+            .filter_map(|line| Some(format!("'{}'", line.split_once(',')?.0)))
+            .collect();
         let first = fids.first().ok_or_else(|| String::from_utf8_lossy(&output.stderr))?.clone();
         let paths = self.scratch.join("paths.csv");
         std::fs::write(&paths, csv)?;
-        self.values.extend([("$fids", fids.join(", ")), ("$fid", first), ("$paths", paths.display().to_string())]);
+        self.values.extend([
+            ("$fids", fids.join(", ")),
+            ("$fid", first),
+            ("$paths", paths.display().to_string()),
+        ]);
         Ok(())
     }
 
     fn time(&self, job: &Job) -> Result<()> {
         let Settings { threads, mdts, .. } = self.settings;
-        let contender = |command, marker| Contender { command, own_clock: job.is_query_alone.then_some(marker) };
-        // Alone, the query runs twice and the second counts: the first pays for loading code.
+        let contender = |command, marker| Contender {
+            command,
+            own_clock: job.is_query_alone.then_some(marker),
+        };
+        // Alone, the query runs many times in one process. The first run pays for loading code.
         let repeat = |mut command: Command, sql: String| {
-            command.args(job.is_query_alone.then_some(["-c", &sql]).into_iter().flatten());
+            command.args(
+                std::iter::repeat_n(["-c", &sql], if job.is_query_alone { 30 } else { 0 })
+                    .flatten(),
+            );
             command
         };
-        let mut library = self.helper("library", *threads);
-        library.args(["-c", &self.fill(&job.sql, "library")]);
+        let setup = if job.is_direct {
+            "SET metafusion.io = 'direct'"
+        } else {
+            "SET metafusion.io = 'auto'"
+        };
+        let (mut program, mut library) =
+            (self.program(job.format.unwrap_or("csv"), setup), self.helper("library", *threads));
+        program.args(["-c", &self.fill(&job.sql, "program")]);
+        library.args(["-c", setup, "-c", &self.fill(&job.sql, "library")]);
         let mut contenders = vec![
-            contender(repeat(self.program(job.format.unwrap_or("csv"), &job.sql), self.fill(&job.sql, "program")), "took"),
+            contender(repeat(program, self.fill(&job.sql, "program")), "took"),
             contender(repeat(library, self.fill(&job.sql, "library")), "took"),
         ];
         if let Some(peer) = &self.settings.peer {
@@ -158,41 +200,79 @@ impl Bench<'_> {
                 sql = format!("COPY ({sql}) TO '/dev/stdout' (FORMAT {format})");
             }
             let mut command = Command::new("sh");
-            command.args(["-c", &format!("exec {peer} \"$@\""), "peer", "-csv", "-c", &format!("SET threads = {threads}")]);
+            command.args([
+                "-c",
+                &format!("exec {peer} \"$@\""),
+                "peer",
+                "-csv",
+                "-c",
+                &format!("SET threads = {threads}"),
+            ]);
             command.args(["-c", ".timer on", "-c", &sql]);
             contenders.push(contender(repeat(command, sql), "real"));
         }
         let rivals = contenders.len();
         if job.sql == BY_OWNER {
-            let warm = [(*threads, 128 << 10, false), (*threads, 1 << 20, false)];
-            let cold = [(*threads, 4 << 20, true), (16, 1 << 20, true), (16, 1 << 20, false)];
-            for (threads, request, direct) in warm.into_iter().chain(cold.into_iter().filter(|_| job.is_cold)) {
+            let ways = [(*threads, 128 << 10), (*threads, 4 << 20), (16, 2 << 20)];
+            for (threads, request) in ways.into_iter().take(if job.is_cold { 3 } else { 2 }) {
                 let mut command = self.helper("bare", threads);
-                command.args(["--request", &request.to_string()]).args(direct.then_some("--direct")).args(mdts);
+                command
+                    .args(["--request", &request.to_string()])
+                    .args(job.is_direct.then_some("--direct"))
+                    .args(mdts);
                 contenders.push(Contender { command, own_clock: None });
             }
         }
-        let results = compare(&mut contenders, self.settings.runs.into(), if job.is_cold { mdts } else { &[] })?;
+        let results = compare(
+            &mut contenders,
+            self.settings.runs.into(),
+            if job.is_cold { mdts } else { &[] },
+        )?;
         let bare = results[rivals..].iter().map(|it| it.seconds).reduce(f64::min);
         self.print(job, results[0], results[1], results[2..rivals].first(), bare);
         Ok(())
     }
 
-    fn print(&self, job: &Job, program: Measurement, library: Measurement, peer: Option<&Measurement>, bare: Option<f64>) {
-        let time = |seconds: f64| if seconds < 0.05 { format!("{:.1} ms", seconds * 1e3) } else { format!("{seconds:.3} s") };
-        let with_size = |seconds, contender: &str| match self.scratch.join(contender).with_extension("parquet").metadata() {
-            Ok(file) if job.sql.contains("$scratch") => format!("{} ({:.1} MB)", time(seconds), file.len() as f64 / 1e6),
+    fn print(
+        &self,
+        job: &Job,
+        program: Measurement,
+        library: Measurement,
+        peer: Option<&Measurement>,
+        bare: Option<f64>,
+    ) {
+        let time = |seconds: f64| {
+            if seconds < 0.05 {
+                format!("{:.1} ms", seconds * 1e3)
+            } else {
+                format!("{seconds:.3} s")
+            }
+        };
+        let with_size = |seconds, contender: &str| match self
+            .scratch
+            .join(contender)
+            .with_extension("parquet")
+            .metadata()
+        {
+            Ok(file) if job.sql.contains("$scratch") => {
+                format!("{} ({:.1} MB)", time(seconds), file.len() as f64 / 1e6)
+            }
             _ => time(seconds),
         };
         let cells = [
             job.name.into(),
             with_size(program.seconds, "program"),
             // The library gives batches, not text.
-            if job.format.is_some() { String::new() } else { with_size(library.seconds, "library") },
+            if job.format.is_some() {
+                String::new()
+            } else {
+                with_size(library.seconds, "library")
+            },
             format!("{} MB", program.megabytes),
             peer.map(|peer| with_size(peer.seconds, "peer")).unwrap_or_default(),
             peer.map(|peer| format!("{:.1}", peer.seconds / program.seconds)).unwrap_or_default(),
-            bare.map(|bare| format!("{:.2} ({})", program.seconds / bare, time(bare))).unwrap_or_default(),
+            bare.map(|bare| format!("{:.2} ({})", program.seconds / bare, time(bare)))
+                .unwrap_or_default(),
         ];
         println!("| {} |", cells.join(" | "));
     }

@@ -41,7 +41,9 @@ enum Command {
 fn main() -> Result<()> {
     match Command::parse() {
         Command::Lustre(settings) => lustre::run(&settings),
-        Command::Bare { threads, request, direct, mdts } => bare::read(&mdts, threads, request, direct),
+        Command::Bare { threads, request, direct, mdts } => {
+            bare::read(&mdts, threads, request, direct)
+        }
         Command::Library { threads, statements } => library::run(threads, &statements),
     }
 }

@@ -13,7 +13,8 @@ use crate::Result;
 /// One way of doing a job.
 pub struct Contender {
     pub command: Command,
-    /// If set, the time is the number after this text, where the command last prints it.
+    /// If set, the time is the mean of the numbers that the command prints after this text,
+    /// apart from the first two, which are for setting up.
     pub own_clock: Option<&'static str>,
 }
 
@@ -27,10 +28,16 @@ pub struct Measurement {
 
 /// Measures each contender `runs` times, after one run that warms up. Before each run, the files
 /// in `evict` are dropped from the page cache.
-pub fn compare(contenders: &mut [Contender], runs: usize, evict: &[PathBuf]) -> Result<Vec<Measurement>> {
+pub fn compare(
+    contenders: &mut [Contender],
+    runs: usize,
+    evict: &[PathBuf],
+) -> Result<Vec<Measurement>> {
     let mut samples = vec![Vec::new(); contenders.len()];
     for run in 0..=runs {
-        for (contender, samples) in contenders.iter_mut().zip(&mut samples) {
+        // Going first has a cost of its own, so each gets a turn at it.
+        for turn in (0..contenders.len()).cycle().skip(run).take(contenders.len()) {
+            let (contender, samples) = (&mut contenders[turn], &mut samples[turn]);
             for path in evict {
                 let file = File::open(path)?;
                 file.sync_all()?;
@@ -53,7 +60,13 @@ impl Contender {
         let mut log = tempfile::tempfile()?;
         let stdout = if self.own_clock.is_some() { log.try_clone()?.into() } else { Stdio::null() };
         let started = Instant::now();
-        let usage = self.command.stdin(Stdio::null()).stdout(stdout).stderr(log.try_clone()?).spawn()?.wait4()?;
+        let usage = self
+            .command
+            .stdin(Stdio::null())
+            .stdout(stdout)
+            .stderr(log.try_clone()?)
+            .spawn()?
+            .wait4()?;
         let mut seconds = started.elapsed().as_secs_f64();
         let mut printed = String::new();
         log.rewind()?;
@@ -62,8 +75,10 @@ impl Contender {
             return Err(format!("{:?} failed: {printed}", self.command.get_program()).into());
         }
         if let Some(marker) = self.own_clock {
-            let after = printed.rsplit_once(marker).and_then(|(_, after)| after.split_whitespace().next());
-            seconds = after.ok_or_else(|| format!("no time after {marker:?} in {printed:?}"))?.parse()?;
+            let after =
+                printed.split(marker).skip(3).filter_map(|after| after.split_whitespace().next());
+            let times = after.map(str::parse).collect::<std::result::Result<Vec<f64>, _>>()?;
+            seconds = times.iter().sum::<f64>() / times.len() as f64;
         }
         Ok(Measurement { seconds, megabytes: usage.rusage.maxrss / 1_000_000 })
     }

@@ -84,7 +84,9 @@ impl Arguments {
     }
 
     pub fn threads(&self) -> NonZeroUsize {
-        self.threads.or_else(|| std::thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN)
+        self.threads
+            .or_else(|| std::thread::available_parallelism().ok())
+            .unwrap_or(NonZeroUsize::MIN)
     }
 }
 
@@ -104,7 +106,10 @@ impl Script {
 }
 
 fn parse_threads(text: &str) -> Result<NonZeroUsize, &'static str> {
-    text.parse().ok().filter(|count: &NonZeroUsize| count.get() <= 1024).ok_or("expected a number from 1 to 1024")
+    text.parse()
+        .ok()
+        .filter(|count: &NonZeroUsize| count.get() <= 1024)
+        .ok_or("expected a number from 1 to 1024")
 }
 
 /// Reads `512M`, `1.5GiB` and the like. Units are powers of 1024.
@@ -113,7 +118,12 @@ fn parse_size(text: &str) -> Result<usize, &'static str> {
     let unit = unit.to_ascii_lowercase();
     let unit = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(&unit);
     let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == unit);
-    let bytes = number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * 1024f64.powi(power as i32));
+    let bytes = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(power)
+        .map(|(number, power)| number * 1024f64.powi(power as i32));
     match bytes {
         Some(bytes) if bytes >= f64::from(1 << 20) => Ok(bytes as usize),
         Some(_) => Err("expected at least 1M"),

@@ -27,7 +27,8 @@ fn main() -> ExitCode {
         .enable_all()
         .build();
     let outcome = runtime.map_err(Error::Start).and_then(|runtime| {
-        let outcome = Session::new(&arguments, runtime.handle().clone()).and_then(|it| run(it, scripts));
+        let outcome =
+            Session::new(&arguments, runtime.handle().clone()).and_then(|it| run(it, scripts));
         // A read of a device that hangs must not keep the program from ending.
         runtime.shutdown_background();
         outcome

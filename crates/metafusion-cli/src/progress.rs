@@ -25,6 +25,7 @@ pub async fn show(monitor: &Monitor, bar: &ProgressBar) -> Infallible {
 
 /// A bar that shows nothing until it is updated, and clears itself when dropped.
 pub fn bar() -> ProgressBar {
-    let style = ProgressStyle::with_template(TEMPLATE).unwrap_or_else(|_| ProgressStyle::default_bar());
+    let style =
+        ProgressStyle::with_template(TEMPLATE).unwrap_or_else(|_| ProgressStyle::default_bar());
     ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear)
 }

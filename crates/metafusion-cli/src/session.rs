@@ -6,7 +6,7 @@ use std::time::Instant;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::dialect::{GenericDialect, dialect_from_str};
 use indicatif::ProgressBar;
@@ -31,7 +31,9 @@ pub struct Session {
 
 impl Session {
     pub fn new(arguments: &Arguments, runtime: Handle) -> Result<Self> {
-        let mut config = SessionConfig::new().with_information_schema(true).with_target_partitions(arguments.threads().get());
+        let mut config = metafusion::session_config()
+            .with_information_schema(true)
+            .with_target_partitions(arguments.threads().get());
         let mut environment = RuntimeEnvBuilder::new();
         if let Some(limit) = arguments.memory_limit {
             environment = environment.with_memory_pool(Arc::new(FairSpillPool::new(limit)));
@@ -39,7 +41,8 @@ impl Session {
             let reserve = &mut config.options_mut().execution.sort_spill_reservation_bytes;
             *reserve = (*reserve).min(limit / 8 / arguments.threads());
         }
-        let ctx = SessionContext::new_with_config_rt(config, environment.build_arc()?).enable_url_table();
+        let ctx =
+            SessionContext::new_with_config_rt(config, environment.build_arc()?).enable_url_table();
         metafusion::register(&ctx);
         let io = match arguments.io {
             Io::Auto => "auto",
@@ -51,11 +54,21 @@ impl Session {
             // A wrong device is reported at once. `files` alone needs every MDT, and says so when used.
             LustreTable::builder(Table::Inodes, &arguments.mdt).build()?;
             for table in Table::ALL {
-                ctx.register_table(table.name(), Arc::new(LustreTable::builder(table, &arguments.mdt).unchecked()))?;
+                ctx.register_table(
+                    table.name(),
+                    Arc::new(LustreTable::builder(table, &arguments.mdt).unchecked()),
+                )?;
             }
         }
         let monitor = metafusion::monitor(&ctx);
-        Ok(Self { format: arguments.format, timing: arguments.timing, ctx, monitor, runtime, all_complete: true })
+        Ok(Self {
+            format: arguments.format,
+            timing: arguments.timing,
+            ctx,
+            monitor,
+            runtime,
+            all_complete: true,
+        })
     }
 
     /// Whether no answer so far has lacked unreadable inodes.
@@ -68,7 +81,9 @@ impl Session {
         let parser = self.ctx.state_ref().read().config_options().sql_parser.clone();
         let dialect = dialect_from_str(parser.dialect).unwrap_or_else(|| Box::new(GenericDialect));
         let mut started = Instant::now();
-        for statement in DFParserBuilder::new(sql).with_dialect(&*dialect).build()?.parse_statements()? {
+        for statement in
+            DFParserBuilder::new(sql).with_dialect(&*dialect).build()?.parse_statements()?
+        {
             let outcome = self.run_watched(statement);
             self.tell_findings();
             outcome?;
@@ -83,7 +98,8 @@ impl Session {
     /// Runs a statement on the runtime's threads. This thread shows progress, and waits for Ctrl-C.
     fn run_watched(&self, statement: Statement) -> Result<()> {
         let bar = progress::bar();
-        let mut task = self.runtime.spawn(execute(self.ctx.clone(), statement, self.format, bar.clone()));
+        let mut task =
+            self.runtime.spawn(execute(self.ctx.clone(), statement, self.format, bar.clone()));
         let outcome = self.runtime.block_on(async {
             tokio::select! {
                 outcome = &mut task => outcome.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())),
@@ -105,13 +121,22 @@ impl Session {
         report.unreadable.iter().take(MAX_NAMED).for_each(tell);
         if report.unreadable_count > 0 {
             self.all_complete = false;
-            let named = if report.unreadable.len() > MAX_NAMED { format!("; the first {MAX_NAMED} are above") } else { String::new() };
+            let named = if report.unreadable.len() > MAX_NAMED {
+                format!("; the first {MAX_NAMED} are above")
+            } else {
+                String::new()
+            };
             tell(format_args!("{}{named}", report.summary()));
         }
     }
 }
 
-async fn execute(ctx: SessionContext, statement: Statement, format: Format, bar: ProgressBar) -> Result<()> {
+async fn execute(
+    ctx: SessionContext,
+    statement: Statement,
+    format: Format,
+    bar: ProgressBar,
+) -> Result<()> {
     let plan = ctx.state().statement_to_plan(statement).await?;
     let is_silent = matches!(plan, LogicalPlan::Ddl(_));
     let frame = ctx.execute_logical_plan(plan).await?;

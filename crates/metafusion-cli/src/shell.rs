@@ -25,7 +25,10 @@ const HELP: &str = r"End SQL with a semicolon. Ctrl-C stops a query.
 
 pub fn run(mut session: Session) -> Result<()> {
     let mut editor = Editor::new()?;
-    editor.set_helper(Some(CliHelper::new(&Dialect::Generic, std::env::var_os("NO_COLOR").is_none())));
+    editor.set_helper(Some(CliHelper::new(
+        &Dialect::Generic,
+        std::env::var_os("NO_COLOR").is_none(),
+    )));
     // The shell works without a history, so failures to keep one are passed over.
     let history = history_file();
     history.iter().for_each(|file| drop(editor.load_history(file)));

@@ -23,7 +23,8 @@ fn run_with_input(arguments: &[&str], input: &str) -> Outcome {
     let mut child = program(arguments).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
     let output = child.wait_with_output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     Outcome { status: output.status.code().unwrap(), stdout, stderr }
 }
 
@@ -64,20 +65,32 @@ fn each_format_keeps_awkward_values_apart() {
     assert_eq!(query("csv", AWKWARD), csv);
 
     let lines = query("ndjson", AWKWARD);
-    let objects: Vec<serde_json::Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let objects: Vec<serde_json::Value> =
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let names: Vec<_> = objects.iter().map(|object| object["name"].as_str().unwrap()).collect();
-    assert_eq!(names, [r"caf\xE9", "new\nline", "it's \"quoted\", too", "\x1b[31mred", "1969", "2000-stripes"]);
+    assert_eq!(
+        names,
+        [r"caf\xE9", "new\nline", "it's \"quoted\", too", "\x1b[31mred", "1969", "2000-stripes"]
+    );
     let last = serde_json::json!({"name": "2000-stripes", "size": null, "osts": [0, 1], "mtime": time, "a,b": ""});
     assert_eq!(objects[5], last);
-    assert_eq!(serde_json::from_str::<Vec<serde_json::Value>>(&query("json", AWKWARD)).unwrap(), objects);
+    assert_eq!(
+        serde_json::from_str::<Vec<serde_json::Value>>(&query("json", AWKWARD)).unwrap(),
+        objects
+    );
 
     let table = query("table", AWKWARD);
-    assert!(table.contains(r"| new\x0Aline ") && table.contains(r"| \x1B[31mred ") && !table.contains('\x1b'));
+    assert!(
+        table.contains(r"| new\x0Aline ")
+            && table.contains(r"| \x1B[31mred ")
+            && !table.contains('\x1b')
+    );
 }
 
 #[test]
 fn long_and_empty_results_are_well_formed() {
-    let rows = |sql| serde_json::from_str::<Vec<serde_json::Value>>(&query("json", sql)).unwrap().len();
+    let rows =
+        |sql| serde_json::from_str::<Vec<serde_json::Value>>(&query("json", sql)).unwrap().len();
     assert_eq!(rows("SELECT * FROM generate_series(1, 50000)"), 50_000);
     assert_eq!(rows("SELECT * FROM files"), demo_truth().len());
     assert_eq!(rows("SELECT * FROM files WHERE uid = 99"), 0);
@@ -91,7 +104,9 @@ fn copies_can_be_read_back() {
     for (file, columns) in [("x.parquet", "*"), ("x.csv", "fid, path, size")] {
         let path = folder.path().join(file).display().to_string();
         query("csv", &format!("COPY (SELECT {columns} FROM files) TO '{path}'"));
-        let same = format!("SELECT count(*) AS n FROM '{path}' c JOIN files f ON c.path = f.path AND c.fid = f.fid");
+        let same = format!(
+            "SELECT count(*) AS n FROM '{path}' c JOIN files f ON c.path = f.path AND c.fid = f.fid"
+        );
         assert_eq!(query("csv", &same), format!("n\n{}\n", demo_truth().len()));
     }
 }
@@ -99,7 +114,18 @@ fn copies_can_be_read_back() {
 #[test]
 fn scripts_run_in_the_order_given_and_stop_at_a_failure() {
     let outcome = run_with_input(
-        &["--format", "csv", "-c", "-- first\nSELECT 1 AS a", "-f", "-", "-c", "SELECT nothing", "-c", "SELECT 4"],
+        &[
+            "--format",
+            "csv",
+            "-c",
+            "-- first\nSELECT 1 AS a",
+            "-f",
+            "-",
+            "-c",
+            "SELECT nothing",
+            "-c",
+            "SELECT 4",
+        ],
         "\u{FEFF}CREATE VIEW v AS SELECT ';' AS b;\r\n-- it's a comment\r\nSELECT * FROM v",
     );
     assert_eq!((outcome.status, outcome.stdout.as_str()), (1, "a\n1\nb\n;\n"));
@@ -109,7 +135,9 @@ fn scripts_run_in_the_order_given_and_stop_at_a_failure() {
 
 #[test]
 fn usage_errors_exit_2() {
-    for arguments in [["--threads", "0"], ["--memory-limit", "lots"], ["--format", "xml"], ["--nothing", "x"]] {
+    for arguments in
+        [["--threads", "0"], ["--memory-limit", "lots"], ["--format", "xml"], ["--nothing", "x"]]
+    {
         assert_eq!(run(&arguments).status, 2, "{arguments:?}");
     }
 }
@@ -132,9 +160,19 @@ fn bad_input_gets_one_line_with_the_device_and_the_cause() {
         (file("short", &std::fs::read(demo()).unwrap()[..1 << 20]), "cut off"),
     ] {
         let by_function = format!("SELECT * FROM lustre_files('{device}')");
-        for outcome in [run(&["--mdt", &device, "-c", "SELECT 1"]), run(&["--format", "csv", "-c", &by_function])] {
-            assert_eq!((outcome.status, outcome.stdout.as_str(), outcome.stderr.lines().count()), (1, "", 1));
-            assert!(outcome.stderr.contains(&device) && outcome.stderr.contains(cause), "{}", outcome.stderr);
+        for outcome in [
+            run(&["--mdt", &device, "-c", "SELECT 1"]),
+            run(&["--format", "csv", "-c", &by_function]),
+        ] {
+            assert_eq!(
+                (outcome.status, outcome.stdout.as_str(), outcome.stderr.lines().count()),
+                (1, "", 1)
+            );
+            assert!(
+                outcome.stderr.contains(&device) && outcome.stderr.contains(cause),
+                "{}",
+                outcome.stderr
+            );
         }
     }
     let outcome = run(&["-f", "nowhere.sql"]);
@@ -148,16 +186,24 @@ fn an_incomplete_answer_is_printed_and_exits_1() {
     let name_in_inode = bytes.windows(8).position(|it| it == b"\0\0\0\0pipe").unwrap();
     copy.as_file().write_all_at(&[0; 2], (name_in_inode / 1024 * 1024) as u64).unwrap();
     let device = copy.path().to_str().unwrap();
-    let outcome = run(&["--mdt", device, "--format", "csv", "-c", "SELECT count(*) AS n FROM files"]);
+    let outcome =
+        run(&["--mdt", device, "--format", "csv", "-c", "SELECT count(*) AS n FROM files"]);
     assert_eq!((outcome.status, outcome.stdout), (1, format!("n\n{}\n", demo_truth().len() - 1)));
     let inode = query("csv", "SELECT ino FROM files WHERE name = 'pipe'").replace("ino\n", "");
-    assert!(outcome.stderr.contains(&format!("{device}: inode {}:", inode.trim())), "{}", outcome.stderr);
+    assert!(
+        outcome.stderr.contains(&format!("{device}: inode {}:", inode.trim())),
+        "{}",
+        outcome.stderr
+    );
     assert!(outcome.stderr.contains("1 inode could not be read"));
 }
 
 #[test]
 fn a_closed_pipe_is_a_quiet_success() {
-    let mut child = program(&["--format", "csv", "-c", "SELECT * FROM generate_series(1, 1000000000000)"]).spawn().unwrap();
+    let mut child =
+        program(&["--format", "csv", "-c", "SELECT * FROM generate_series(1, 1000000000000)"])
+            .spawn()
+            .unwrap();
     child.stdout.take().unwrap().read_exact(&mut [0; 100]).unwrap();
     let output = child.wait_with_output().unwrap();
     assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &b""[..]));
@@ -165,8 +211,11 @@ fn a_closed_pipe_is_a_quiet_success() {
 
 #[test]
 fn a_sort_spills_under_a_memory_limit() {
-    let sql = "EXPLAIN ANALYZE SELECT path FROM files, generate_series(1, 300) ORDER BY value % 7, fid";
-    let outcome = run(&["--mdt", "testdata/demo.mdt", "--memory-limit", "40M", "--threads", "2", "-c", sql]);
-    let sort = outcome.stdout.lines().find(|line| line.contains("SortExec")).expect(&outcome.stderr);
+    let sql =
+        "EXPLAIN ANALYZE SELECT path FROM files, generate_series(1, 300) ORDER BY value % 7, fid";
+    let outcome =
+        run(&["--mdt", "testdata/demo.mdt", "--memory-limit", "40M", "--threads", "2", "-c", sql]);
+    let sort =
+        outcome.stdout.lines().find(|line| line.contains("SortExec")).expect(&outcome.stderr);
     assert!(!sort.contains("spill_count=0"), "{sort}");
 }

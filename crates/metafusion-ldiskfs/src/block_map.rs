@@ -124,7 +124,11 @@ impl<F: FnMut(Run)> Walk<'_, F> {
             if self.mapped > superblock.block_count {
                 return Err(Corrupt("it claims more blocks than the device has").into());
             }
-            (self.visit)(Run { logical: start, physical: physical + start - logical, len: end - start });
+            (self.visit)(Run {
+                logical: start,
+                physical: physical + start - logical,
+                len: end - start,
+            });
         }
         Ok(())
     }

@@ -1,6 +1,5 @@
 //! Directory entries, with the extra data that ldiskfs keeps in them.
 
-use crate::features::INCOMPAT_DIRDATA;
 use crate::{Corrupt, Filesystem, Inode, Result, Run};
 
 const HEADER_LEN: usize = 8;
@@ -142,7 +141,7 @@ impl Listing {
 impl Filesystem {
     #[inline]
     pub(crate) fn entries<'a>(&self, block: &'a [u8]) -> Entries<'a> {
-        Entries { rest: block, dirdata: self.superblock().incompat & INCOMPAT_DIRDATA != 0 }
+        Entries { rest: block, dirdata: self.superblock().has_dirdata() }
     }
 
     /// Visits the entries of one directory, without `.` and `..`, in no particular order.
@@ -162,7 +161,9 @@ impl Filesystem {
     pub fn lookup(&self, directory: &Inode, name: &[u8]) -> Result<Option<u32>> {
         let Some(leaves) = self.leaves_for(directory, name)? else {
             let mut found = None;
-            self.list(directory, |entry| found = found.or((entry.name == name).then_some(entry.inode)))?;
+            self.list(directory, |entry| {
+                found = found.or((entry.name == name).then_some(entry.inode))
+            })?;
             return Ok(found);
         };
         for leaf in leaves {

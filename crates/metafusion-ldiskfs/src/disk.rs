@@ -21,6 +21,7 @@ pub(crate) struct Disk {
     device: Box<dyn Device>,
     bytes_read: AtomicU64,
     cancelled: AtomicBool,
+    has_waited: AtomicBool,
     readers: OnceLock<Sender<Job>>,
 }
 
@@ -30,6 +31,7 @@ impl Disk {
             device: Box::new(device),
             bytes_read: AtomicU64::new(0),
             cancelled: AtomicBool::new(false),
+            has_waited: AtomicBool::new(false),
             readers: OnceLock::new(),
         })
     }
@@ -68,8 +70,15 @@ impl Disk {
         let done = !self.cancelled.load(Relaxed) && self.device.read_cached_at(buffer, offset);
         if done {
             self.bytes_read.fetch_add(buffer.len() as u64, Relaxed);
+        } else {
+            self.has_waited.store(true, Relaxed);
         }
         done
+    }
+
+    /// Whether any bytes have been missing from the page cache.
+    pub fn has_waited(&self) -> bool {
+        self.has_waited.load(Relaxed)
     }
 
     /// Fills `buffer` on another thread. If no thread can be started, reads at once.

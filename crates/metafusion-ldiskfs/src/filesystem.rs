@@ -12,8 +12,9 @@ use crate::{
 
 const CACHE_SHARDS: usize = 16;
 const BLOCKS_PER_SHARD: usize = 128;
-/// Reading this many unwanted blocks costs less than another request.
-const MAX_GAP_BLOCKS: u64 = 2;
+/// Reading this many unwanted blocks costs less than another request to the page cache, and to
+/// a disk.
+const MAX_GAP_BLOCKS: [u64; 2] = [2, 15];
 const MAX_READ_BYTES: u64 = 256 << 10;
 const READS_IN_FLIGHT: usize = 32;
 
@@ -48,6 +49,11 @@ impl Filesystem {
         self.disk.bytes_read()
     }
 
+    /// Whether any bytes have been missing from the page cache, so that more may be.
+    pub fn has_waited(&self) -> bool {
+        self.disk.has_waited()
+    }
+
     /// Makes every later read fail with [`Error::Cancelled`], on all threads.
     pub fn cancel(&self) {
         self.disk.cancel();
@@ -61,7 +67,8 @@ impl Filesystem {
             return Ok(Arc::clone(block));
         }
         self.superblock.check_blocks(number, 1)?;
-        let block = Arc::new(self.disk.read_new(self.offset_of(number), self.superblock.block_size)?);
+        let block =
+            Arc::new(self.disk.read_new(self.offset_of(number), self.superblock.block_size)?);
         let mut blocks = lock();
         if blocks.len() == BLOCKS_PER_SHARD {
             blocks.clear();
@@ -91,6 +98,7 @@ impl Filesystem {
     ) -> Result<()> {
         let block_size = self.superblock.block_size;
         let max_blocks = MAX_READ_BYTES / block_size as u64;
+        let max_gap = MAX_GAP_BLOCKS[usize::from(self.disk.has_waited())];
         let mut blocks = blocks.into_iter().peekable();
         let mut queue = ReadQueue::default();
         let mut tags = VecDeque::new();
@@ -100,7 +108,7 @@ impl Filesystem {
             {
                 let (mut last, before) = (first, tags.len());
                 while let Some((block, tag)) = blocks.next_if(|&(block, _)| {
-                    block >= last && block - last <= MAX_GAP_BLOCKS + 1 && block - first < max_blocks
+                    block >= last && block - last <= max_gap + 1 && block - first < max_blocks
                 }) {
                     last = block;
                     tags.push_back(((block - first) as usize * block_size, tag));
@@ -133,10 +141,16 @@ impl Filesystem {
 
     /// Visits the number and bytes of those of `numbers`, which should ascend, that the bitmap
     /// marks as used. Neighbours come together.
-    pub fn read_inodes(&self, numbers: &[u32], mut visit: impl FnMut(&[(u32, &[u8])])) -> Result<()> {
+    pub fn read_inodes(
+        &self,
+        numbers: &[u32],
+        mut visit: impl FnMut(&[(u32, &[u8])]),
+    ) -> Result<()> {
         let inode_size = self.superblock.inode_size;
         self.read_merged(self.slots(numbers)?, |slots, bytes| {
-            let inode = |(block, (number, offset)): (usize, (u32, usize))| (number, &bytes[block + offset..][..inode_size]);
+            let inode = |(block, (number, offset)): (usize, (u32, usize))| {
+                (number, &bytes[block + offset..][..inode_size])
+            };
             visit(&slots.map(inode).collect::<Vec<_>>());
             Ok(())
         })

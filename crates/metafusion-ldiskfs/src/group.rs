@@ -44,7 +44,10 @@ impl Group {
             }
             let unused = u32::from(half(0x1C)) | u32::from(half(0x32)) << 16;
             group.initialised = match half(0x12) & INODE_UNINIT {
-                0 => group.initialised.checked_sub(unused).ok_or(Corrupt("too many unused inodes"))?,
+                0 => group
+                    .initialised
+                    .checked_sub(unused)
+                    .ok_or(Corrupt("too many unused inodes"))?,
                 _ => 0,
             };
         }

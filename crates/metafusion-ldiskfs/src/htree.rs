@@ -24,7 +24,8 @@ impl Filesystem {
         let root = self.file_block(directory, 0)?;
         // The index hides behind `.` and `..`, whose lengths vary with the FIDs that they carry.
         let dots: usize = self.entries(&root).take(2).flatten().map(|dot| dot.used_len).sum();
-        let Some([0, 0, 0, 0, HALF_MD4, 8, levels @ 0..=2, _, index @ ..]) = root.get(dots..) else {
+        let Some([0, 0, 0, 0, HALF_MD4, 8, levels @ 0..=2, _, index @ ..]) = root.get(dots..)
+        else {
             return Ok(None);
         };
         let hash = half_md4(name, superblock.hash_seed, superblock.hashes_unsigned);

@@ -156,7 +156,8 @@ impl<'a> Inode<'a> {
     /// The space allocated on this device, in units of 512 bytes.
     #[inline(always)]
     pub fn sectors(&self, block_size: usize) -> u64 {
-        let count = u64::from(self.base.blocks.get()) | u64::from(self.base.blocks_high.get()) << 32;
+        let count =
+            u64::from(self.base.blocks.get()) | u64::from(self.base.blocks_high.get()) << 32;
         if self.flags() & HUGE_FILE_FLAG == 0 { count } else { count * (block_size as u64 / 512) }
     }
 
@@ -199,10 +200,12 @@ impl<'a> Inode<'a> {
     pub fn device_number(&self) -> Option<(u32, u32)> {
         let words = self.base.block_map.as_chunks().0;
         let (old, new) = (u32::from_le_bytes(words[0]), u32::from_le_bytes(words[1]));
-        matches!(self.file_type, FileType::BlockDevice | FileType::CharDevice).then_some(match old {
-            0 => (new >> 8 & 0xFFF, new & 0xFF | new >> 12 & 0xF_FF00),
-            _ => (old >> 8 & 0xFF, old & 0xFF),
-        })
+        matches!(self.file_type, FileType::BlockDevice | FileType::CharDevice).then_some(
+            match old {
+                0 => (new >> 8 & 0xFFF, new & 0xFF | new >> 12 & 0xF_FF00),
+                _ => (old >> 8 & 0xFF, old & 0xFF),
+            },
+        )
     }
 
     /// Whether this inode only holds the value of another's extended attribute.

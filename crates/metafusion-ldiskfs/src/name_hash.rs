@@ -12,12 +12,22 @@ pub(crate) fn half_md4(name: &[u8], seed: [u32; 4], unsigned: bool) -> u32 {
         round(&mut mixed, &words, [0, 1, 2, 3, 4, 5, 6, 7], [3, 7, 11, 19], 0, |x, y, z| {
             x & y | !x & z
         });
-        round(&mut mixed, &words, [1, 3, 5, 7, 0, 2, 4, 6], [3, 5, 9, 13], 0x5A82_7999, |x, y, z| {
-            x & y | x & z | y & z
-        });
-        round(&mut mixed, &words, [3, 7, 2, 6, 1, 5, 0, 4], [3, 9, 11, 15], 0x6ED9_EBA1, |x, y, z| {
-            x ^ y ^ z
-        });
+        round(
+            &mut mixed,
+            &words,
+            [1, 3, 5, 7, 0, 2, 4, 6],
+            [3, 5, 9, 13],
+            0x5A82_7999,
+            |x, y, z| x & y | x & z | y & z,
+        );
+        round(
+            &mut mixed,
+            &words,
+            [3, 7, 2, 6, 1, 5, 0, 4],
+            [3, 9, 11, 15],
+            0x6ED9_EBA1,
+            |x, y, z| x ^ y ^ z,
+        );
         state = std::array::from_fn(|i| state[i].wrapping_add(mixed[i]));
     }
     (state[1] & !1).min(END_OF_DIRECTORY - 2)

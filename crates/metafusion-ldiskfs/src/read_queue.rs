@@ -38,7 +38,13 @@ pub(crate) struct ReadQueue<T> {
 
 impl<T> Default for ReadQueue<T> {
     fn default() -> Self {
-        Self { requests: VecDeque::new(), spare: Vec::new(), current: Buffer::default(), in_background: false, waited: false }
+        Self {
+            requests: VecDeque::new(),
+            spare: Vec::new(),
+            current: Buffer::default(),
+            in_background: false,
+            waited: false,
+        }
     }
 }
 
@@ -70,7 +76,14 @@ impl<T> ReadQueue<T> {
                 false => State::Done(buffer),
             };
         }
-        self.requests.push_back(Request { disk: Arc::clone(disk), offset, len, is_read_ahead, state, tag });
+        self.requests.push_back(Request {
+            disk: Arc::clone(disk),
+            offset,
+            len,
+            is_read_ahead,
+            state,
+            tag,
+        });
     }
 
     /// The oldest request's tag and bytes.
@@ -90,11 +103,22 @@ impl<T> ReadQueue<T> {
         Some((tag, outcome.map(|()| &*self.current)))
     }
 
+    /// The bytes that were popped last.
+    pub fn current(&self) -> &[u8] {
+        &self.current
+    }
+
     fn make_current(&mut self, buffer: Buffer) {
         self.spare.push(std::mem::replace(&mut self.current, buffer));
     }
 
-    fn read_now(&mut self, disk: &Disk, offset: u64, len: usize, is_read_ahead: bool) -> Result<()> {
+    fn read_now(
+        &mut self,
+        disk: &Disk,
+        offset: u64,
+        len: usize,
+        is_read_ahead: bool,
+    ) -> Result<()> {
         self.current.reset(len);
         if disk.read_cached(&mut self.current, offset) {
             return Ok(());

@@ -1,5 +1,5 @@
 use crate::disk::Disk;
-use crate::features::{self, INCOMPAT_64BIT, INCOMPAT_RECOVER};
+use crate::features::{self, INCOMPAT_64BIT, INCOMPAT_DIRDATA, INCOMPAT_RECOVER};
 use crate::{Corrupt, Error, Result};
 
 const OFFSET: usize = 1024;
@@ -121,6 +121,12 @@ impl Superblock {
     /// Whether the journal holds changes that are not yet in place, as on a mounted device.
     pub fn needs_recovery(&self) -> bool {
         self.incompat & INCOMPAT_RECOVER != 0
+    }
+
+    /// Whether directory entries can carry FIDs.
+    #[inline]
+    pub fn has_dirdata(&self) -> bool {
+        self.incompat & INCOMPAT_DIRDATA != 0
     }
 
     /// Whether ext4 keeps this inode for itself, as it does the journal and the quota files.

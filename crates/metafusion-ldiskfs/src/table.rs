@@ -4,17 +4,18 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::buffer::HUGE_PAGE;
 use crate::group::is_set;
 use crate::read_queue::ReadQueue;
 use crate::{Buffer, Filesystem, Result};
 
-/// From the page cache, a chunk should be decoded while it is still in the core's own cache.
-const BUFFERED_CHUNK_BYTES: usize = 128 << 10;
-/// From a disk, each request has a cost of its own.
-const DIRECT_CHUNK_BYTES: usize = 1 << 20;
+/// A chunk should be decoded while it is in the core's own cache. A buffered read is one chunk.
+const CHUNK_BYTES: usize = 128 << 10;
+/// Each request to a disk has a cost of its own.
+const DIRECT_READ_BYTES: usize = HUGE_PAGE;
 /// Free inodes that span less than this are read with their neighbours.
 const MAX_GAP_BYTES: usize = 32 << 10;
-const BYTES_IN_FLIGHT: usize = 6 << 20;
+const BYTES_IN_FLIGHT: usize = 5 << 20;
 const READS_IN_FLIGHT: usize = 32;
 const CACHE_LINE: usize = 64;
 
@@ -51,8 +52,12 @@ impl<T: Clone> Part<T> {
     /// Where the inodes are within their table, and the whole blocks around them.
     fn bytes(&self) -> (Range<usize>, Range<usize>) {
         let superblock = self.fs.superblock();
-        let [start, end] = [self.indexes.start, self.indexes.end].map(|it| it as usize * superblock.inode_size);
-        (start..end, start - start % superblock.block_size..end.next_multiple_of(superblock.block_size))
+        let [start, end] =
+            [self.indexes.start, self.indexes.end].map(|it| it as usize * superblock.inode_size);
+        (
+            start..end,
+            start - start % superblock.block_size..end.next_multiple_of(superblock.block_size),
+        )
     }
 }
 
@@ -61,11 +66,18 @@ pub struct TableReader<T> {
     unread: VecDeque<Part<T>>,
     queue: ReadQueue<Part<T>>,
     bytes_queued: usize,
+    /// What is left of the last read, and where that read starts within its table.
+    current: Option<(Part<T>, usize)>,
 }
 
 impl<T> Default for TableReader<T> {
     fn default() -> Self {
-        Self { unread: VecDeque::new(), queue: ReadQueue::default(), bytes_queued: 0 }
+        Self {
+            unread: VecDeque::new(),
+            queue: ReadQueue::default(),
+            bytes_queued: 0,
+            current: None,
+        }
     }
 }
 
@@ -82,28 +94,57 @@ impl<T: Copy> TableReader<T> {
     }
 
     /// Adds the inodes of group `number` that are in use and within `wanted`.
-    pub fn add_group(&mut self, fs: &Arc<Filesystem>, number: u32, wanted: Range<u64>, tag: T) -> Result<()> {
+    pub fn add_group(
+        &mut self,
+        fs: &Arc<Filesystem>,
+        number: u32,
+        wanted: Range<u64>,
+        tag: T,
+    ) -> Result<()> {
         let group = fs.group(number)?;
         let base = number * fs.superblock().inodes_per_group + 1;
-        let index_of = |inode: u64| inode.saturating_sub(base.into()).min(group.initialised.into()) as u32;
+        let index_of =
+            |inode: u64| inode.saturating_sub(base.into()).min(group.initialised.into()) as u32;
         let indexes = index_of(wanted.start)..index_of(wanted.end);
         if !indexes.is_empty() {
             let (bitmap, table_block) = (fs.block(group.bitmap_block)?, group.table_block);
-            self.unread.push_back(Part { tag, fs: Arc::clone(fs), bitmap, table_block, base, indexes });
+            self.unread.push_back(Part {
+                tag,
+                fs: Arc::clone(fs),
+                bitmap,
+                table_block,
+                base,
+                indexes,
+            });
         }
         Ok(())
     }
 
     /// The next stretch of inodes with its group's tag, or `None` when all are read.
     pub fn next_chunk(&mut self) -> Option<(T, Result<Chunk<'_, T>>)> {
-        self.fill_queue();
-        let is_far = self.queue.is_in_background();
-        let (part, bytes) = self.queue.pop()?;
-        let (inodes, blocks) = part.bytes();
-        self.bytes_queued -= blocks.len();
-        let tag = part.tag;
-        let chunk = bytes.map(|bytes| Chunk { bytes: &bytes[inodes.start - blocks.start..][..inodes.len()], part });
-        Some((tag, chunk.inspect(|chunk| if is_far { chunk.pull_into_cache() })))
+        loop {
+            if let Some((rest, start)) = &mut self.current
+                && let Some(part) = rest.take_chunk(CHUNK_BYTES)
+            {
+                let (inodes, _) = part.bytes();
+                let chunk = Chunk {
+                    bytes: &self.queue.current()[inodes.start - *start..][..inodes.len()],
+                    part,
+                };
+                if self.queue.is_in_background() {
+                    chunk.pull_into_cache();
+                }
+                return Some((chunk.part.tag, Ok(chunk)));
+            }
+            self.fill_queue();
+            let (part, outcome) = self.queue.pop()?;
+            if let Err(error) = outcome {
+                return Some((part.tag, Err(error)));
+            }
+            let (_, blocks) = part.bytes();
+            self.bytes_queued -= blocks.len();
+            self.current = Some((part, blocks.start));
+        }
     }
 
     fn has_room(&self) -> bool {
@@ -114,9 +155,11 @@ impl<T: Copy> TableReader<T> {
     }
 
     fn fill_queue(&mut self) {
-        while self.has_room() && let Some(part) = self.unread.front_mut() {
+        while self.has_room()
+            && let Some(part) = self.unread.front_mut()
+        {
             let is_direct = self.queue.is_in_background() && !part.fs.disk.reads_ahead();
-            let max_bytes = if is_direct { DIRECT_CHUNK_BYTES } else { BUFFERED_CHUNK_BYTES };
+            let max_bytes = if is_direct { DIRECT_READ_BYTES } else { CHUNK_BYTES };
             let Some(chunk) = part.take_chunk(max_bytes) else {
                 self.unread.pop_front();
                 continue;

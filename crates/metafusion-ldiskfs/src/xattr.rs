@@ -104,7 +104,8 @@ impl<'a> Xattrs<'a> {
     fn parse_next(&mut self) -> Option<Xattr<'a>> {
         let (header, rest) = Header::ref_from_prefix(std::mem::take(&mut self.entries)).ok()?;
         let padded_name;
-        (padded_name, self.entries) = rest.split_at_checked((usize::from(header.name_len) + 3) & !3)?;
+        (padded_name, self.entries) =
+            rest.split_at_checked((usize::from(header.name_len) + 3) & !3)?;
         Some(Xattr { padded_name, value: XattrValue { header, values: self.values } })
     }
 }
@@ -130,7 +131,8 @@ impl Filesystem {
         scratch: &'a mut Vec<u8>,
     ) -> Result<&'a [u8]> {
         let XattrValue { header, values } = value;
-        let (start, len) = (usize::from(header.value_offset.get()), header.value_len.get() as usize);
+        let (start, len) =
+            (usize::from(header.value_offset.get()), header.value_len.get() as usize);
         match header.value_inode.get() {
             0 => Ok(values.get(start..start + len).or((len == 0).then_some(&[])).ok_or(OUTSIDE)?),
             number => {

@@ -167,7 +167,8 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
             let mut word = || rng.u32(..).unbounded_shr(rng.u32(..40));
-            let fid = Fid { seq: u64::from(word()) << 32 | u64::from(word()), oid: word(), ver: word() };
+            let fid =
+                Fid { seq: u64::from(word()) << 32 | u64::from(word()), oid: word(), ver: word() };
             let mut room = [0; Fid::TEXT_ROOM];
             let len = fid.write(&mut room);
             let text = &room[..len];

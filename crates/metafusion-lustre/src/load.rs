@@ -31,7 +31,12 @@ impl Located {
 
 impl Decoder {
     /// Adds the inodes at `locations`, which ascend. Those not in use are passed over.
-    pub fn load(&mut self, mdts: &Mdts, locations: &[Location], records: &mut Records) -> Result<()> {
+    pub fn load(
+        &mut self,
+        mdts: &Mdts,
+        locations: &[Location],
+        records: &mut Records,
+    ) -> Result<()> {
         for locations in locations.chunk_by(|a, b| a.mdt == b.mdt) {
             let position = locations[0].mdt;
             let mdt = mdts.at(position);
@@ -75,7 +80,11 @@ impl Mdts {
             match mdt.look_up(fids, &missing)? {
                 Some(hits) => candidates.extend(hits.iter().map(|hit| {
                     located.doubtful[hit.position] = true;
-                    Candidate { at: at(hit.inode), position: hit.position, generation: hit.generation }
+                    Candidate {
+                        at: at(hit.inode),
+                        position: hit.position,
+                        generation: hit.generation,
+                    }
                 })),
                 None => missing.iter().for_each(|&fid| located.doubtful[fid] = true),
             }
@@ -86,7 +95,11 @@ impl Mdts {
                     Fid::ROOT => mdt.landmarks()?.root,
                     fid => fid.is_igif().then_some(fid.seq as u32),
                 };
-                candidates.extend(inode.map(|it| Candidate { at: at(it), position, generation: 0 }));
+                candidates.extend(inode.map(|it| Candidate {
+                    at: at(it),
+                    position,
+                    generation: 0,
+                }));
             }
             self.confirm(fids, candidates, needs, &mut located)?;
         }
@@ -159,7 +172,9 @@ impl Mdts {
             let mut reader = TableReader::default();
             let (mut decoder, mut records) = (Decoder::new(needs, keep), Records::default());
             loop {
-                while reader.wants_group() && let Some((position, group)) = take_next(&groups) {
+                while reader.wants_group()
+                    && let Some((position, group)) = take_next(&groups)
+                {
                     let mdt = self.at(position);
                     let added = reader.add_group(&mdt.fs, group, 0..u64::MAX, position);
                     added.map_err(|cause| mdt.failure(cause))?;
@@ -186,7 +201,9 @@ impl Mdts {
         }
         let (items, failed) = (Mutex::new(items), AtomicBool::new(false));
         self.on_each_thread(|| {
-            while !failed.load(Relaxed) && let Some(item) = take_next(&items) {
+            while !failed.load(Relaxed)
+                && let Some(item) = take_next(&items)
+            {
                 work(item).inspect_err(|_| failed.store(true, Relaxed))?;
             }
             Ok(())

@@ -45,7 +45,10 @@ impl Report {
     /// One line that says how many inodes could not be read.
     pub fn summary(&self) -> String {
         let plural = if self.unreadable_count == 1 { "" } else { "s" };
-        format!("the answer is incomplete: {} inode{plural} could not be read", self.unreadable_count)
+        format!(
+            "the answer is incomplete: {} inode{plural} could not be read",
+            self.unreadable_count
+        )
     }
 }
 

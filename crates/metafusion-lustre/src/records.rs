@@ -295,17 +295,29 @@ impl Records {
 
     /// How much the stages of decoding have added.
     pub fn lengths(&self) -> [usize; 5] {
-        [self.details.len(), self.names.len(), self.components.len(), self.objects.len(), self.striped.len()]
+        [
+            self.details.len(),
+            self.names.len(),
+            self.components.len(),
+            self.objects.len(),
+            self.striped.len(),
+        ]
     }
 
     /// Undoes what the stages added after [`Self::lengths`]. `first` is the first inode they saw.
-    pub fn truncate(&mut self, [details, names, components, objects, striped]: [usize; 5], first: usize) {
+    pub fn truncate(
+        &mut self,
+        [details, names, components, objects, striped]: [usize; 5],
+        first: usize,
+    ) {
         self.details.truncate(details);
         self.names.truncate(names);
         self.components.truncate(components);
         self.objects.truncate(objects);
         self.striped.truncate(striped);
-        self.listings.iter_mut().for_each(|listing| listing.retain(|owner| (owner as usize) < first));
+        self.listings
+            .iter_mut()
+            .for_each(|listing| listing.retain(|owner| (owner as usize) < first));
     }
 
     #[inline(always)]
@@ -328,7 +340,13 @@ impl Records {
     #[inline(always)]
     pub fn add_name(&mut self, owner: u32, parent: Fid, name: &[u8]) {
         let name = self.store(name);
-        self.names.push(NameRow { owner, parent, name, place: Place::NotResolved, is_primary: true });
+        self.names.push(NameRow {
+            owner,
+            parent,
+            name,
+            place: Place::NotResolved,
+            is_primary: true,
+        });
     }
 
     /// The positions in `names` of one inode's names.

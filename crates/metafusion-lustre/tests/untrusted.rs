@@ -39,7 +39,14 @@ fn open(image: &Arc<Vec<u8>>, bad: Range<u64>, options: Options) -> Result<Arc<M
 fn count_rows(mdts: &Arc<Mdts>, table: Table) -> Result<usize> {
     let (relation, schema) = (Relation::<NoFilter>::table(table, Skip::default()), table.schema());
     let projection = (0..schema.fields().len()).collect();
-    let mut worker = Worker::new(Scan::new(Arc::clone(mdts), relation, &Access::default(), projection, schema, 100)?);
+    let mut worker = Worker::new(Scan::new(
+        Arc::clone(mdts),
+        relation,
+        &Access::default(),
+        projection,
+        schema,
+        100,
+    )?);
     let mut rows = 0;
     loop {
         match worker.step()? {
@@ -57,27 +64,30 @@ fn image() -> Arc<Vec<u8>> {
 #[test]
 fn random_damage_never_panics_or_hangs() {
     let (mut image, truth) = (image(), demo_truth());
-    let in_use: Vec<usize> = (0..image.len() / 4).filter(|word| image[4 * word..][..4] != [0; 4]).collect();
+    let in_use: Vec<usize> =
+        (0..image.len() / 4).filter(|word| image[4 * word..][..4] != [0; 4]).collect();
     let (mut rng, mut reported) = (fastrand::Rng::with_seed(1), 0);
-    for _ in 0..60 {
+    for _ in 0..100 {
         let original = Arc::clone(&image);
-        for _ in 0..rng.usize(1..1500) {
+        for _ in 0..rng.usize(20..200) {
             let junk = [u32::MAX, 0, 1, rng.u32(..2000), rng.u32(..)][rng.usize(..5)];
             // The superblock and descriptors are spared, or little else would be reached.
             let at = (4 * in_use[rng.usize(..in_use.len())] + rng.usize(..2) * 2).max(8192);
             Arc::make_mut(&mut image)[at..][..4].copy_from_slice(&junk.to_le_bytes());
         }
         let mdts = open(&image, 0..0, Options::default()).unwrap();
-        let column = |name: &'static str| truth.iter().step_by(7).map(move |row| Some(row[name].as_str()));
+        let column =
+            |name: &'static str| truth.iter().step_by(7).map(move |row| Some(row[name].as_str()));
         let outcomes = Table::ALL.map(|table| count_rows(&mdts, table).err());
-        let failures = [fid2path(&mdts, column("fid")).err(), path2fid(&mdts, column("path")).err()];
+        let failures =
+            [fid2path(&mdts, column("fid")).err(), path2fid(&mdts, column("path")).err()];
         for failure in outcomes.into_iter().chain(failures).flatten() {
             assert!(matches!(failure, Error::Device { .. } | Error::LeftOut { .. }), "{failure}");
         }
         reported += usize::from(mdts.monitor().take_report().unreadable_count > 0);
         image = original;
     }
-    assert!(reported > 30);
+    assert!(reported > 50);
 }
 
 #[test]
@@ -112,7 +122,9 @@ struct Pool {
 
 impl MemoryPool for Pool {
     fn try_grow(&self, bytes: usize) -> Result<(), BoxError> {
-        let grown = self.held.fetch_update(Relaxed, Relaxed, |held| Some(held + bytes).filter(|&it| it <= self.limit));
+        let grown = self.held.fetch_update(Relaxed, Relaxed, |held| {
+            Some(held + bytes).filter(|&it| it <= self.limit)
+        });
         grown.map(drop).map_err(|_| "no memory".into())
     }
 
@@ -125,7 +137,9 @@ impl MemoryPool for Pool {
 fn the_table_of_directories_is_counted_and_gives_way_to_a_limit() {
     for (limit, is_held) in [(1 << 20, true), (20_000, false)] {
         let pool = Arc::new(Pool { limit, ..Pool::default() });
-        let mdts = open(&image(), 0..0, Options { memory: Some(pool.clone()), ..Options::default() }).unwrap();
+        let mdts =
+            open(&image(), 0..0, Options { memory: Some(pool.clone()), ..Options::default() })
+                .unwrap();
         assert_eq!(count_rows(&mdts, Table::Files).unwrap(), demo_truth().len());
         assert_eq!(pool.held.load(Relaxed) > 0, is_held);
         drop(mdts);

@@ -4,15 +4,19 @@ use std::fmt::Debug;
 use std::path::Path;
 use std::sync::Arc;
 
-use metafusion_ldiskfs::{self as ldiskfs, FileType, Filesystem, Inode, IoMode, TableReader, Xattr, Xattrs};
+use metafusion_ldiskfs::{
+    self as ldiskfs, FileType, Filesystem, Inode, IoMode, TableReader, Xattr, Xattrs,
+};
 
 use crate::ext2::{Description, Reference};
 use crate::{Error, Result};
 
 /// Reads every inode both ways, and gives how many there are. Fails at the first difference.
 pub fn check(image: &Path) -> Result<u64> {
-    let (reference, fs) = (Reference::open(image)?, Arc::new(Filesystem::open(image, IoMode::Buffered)?));
-    let (mut expected, mut reader, mut count) = (reference.used_inodes(), TableReader::default(), 0);
+    let (reference, fs) =
+        (Reference::open(image)?, Arc::new(Filesystem::open(image, IoMode::Buffered)?));
+    let (mut expected, mut reader, mut count) =
+        (reference.used_inodes(), TableReader::default(), 0);
     for group in 0..fs.superblock().group_count {
         reader.add_group(&fs, group, 0..u64::MAX, ())?;
         while let Some(((), chunk)) = reader.next_chunk() {
@@ -66,7 +70,10 @@ fn describe(fs: &Filesystem, inode: &Inode) -> ldiskfs::Result<Description> {
             Xattr::USER => b"user.",
             _ => continue,
         };
-        description.xattrs.push(([prefix, xattr.name()].concat(), fs.xattr_bytes(xattr.value, &mut scratch)?.into()));
+        description.xattrs.push((
+            [prefix, xattr.name()].concat(),
+            fs.xattr_bytes(xattr.value, &mut scratch)?.into(),
+        ));
     }
     description.xattrs.sort();
     match inode.file_type() {

@@ -3,7 +3,9 @@
 use fastrand::Rng;
 
 use crate::ext2::{InodeSpec, Xattr};
-use crate::lustre::layout::{self, Component, INSTANTIATED, MDT, OVERSTRIPED, RAID0, RELEASED, STALE};
+use crate::lustre::layout::{
+    self, Component, INSTANTIATED, MDT, OVERSTRIPED, RAID0, RELEASED, STALE,
+};
 use crate::lustre::{self, Fid};
 use crate::truth::Knowledge;
 
@@ -69,15 +71,20 @@ impl Population {
 
     pub fn subdirectory_count(&mut self, depth: usize) -> u32 {
         match self.shape {
-            Shape::Deep if depth < 100 => [0, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 2][self.rng.usize(..12)],
-            Shape::Typical | Shape::Links | Shape::Sparse if depth < 12 => [0, 0, 0, 0, 1, 1, 2, 5][self.rng.usize(..8)],
+            Shape::Deep if depth < 100 => {
+                [0, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 2][self.rng.usize(..12)]
+            }
+            Shape::Typical | Shape::Links | Shape::Sparse if depth < 12 => {
+                [0, 0, 0, 0, 1, 1, 2, 5][self.rng.usize(..8)]
+            }
             _ => 0,
         }
     }
 
     /// A few files have more names than a link attribute holds.
     pub fn link_count(&mut self) -> u16 {
-        let (several, overflowing) = if self.shape == Shape::Links { (3, 20_000) } else { (100, 500_000) };
+        let (several, overflowing) =
+            if self.shape == Shape::Links { (3, 20_000) } else { (100, 500_000) };
         if self.one_in(overflowing) {
             self.rng.u16(150..400)
         } else if self.one_in(several) {
@@ -105,8 +112,10 @@ impl Population {
 
     /// `serial` makes the name unique.
     pub fn name(&mut self, serial: u64, is_directory: bool) -> Vec<u8> {
-        const STEMS: [&str; 10] = ["run", "data", "ckpt", "frame", "log", "mesh", "sample", "model", "input", "result"];
-        const ENDINGS: [&str; 10] = [".dat", ".h5", ".nc", ".txt", ".log", ".py", ".o", ".c", ".tar.gz", ""];
+        const STEMS: [&str; 10] =
+            ["run", "data", "ckpt", "frame", "log", "mesh", "sample", "model", "input", "result"];
+        const ENDINGS: [&str; 10] =
+            [".dat", ".h5", ".nc", ".txt", ".log", ".py", ".o", ".c", ".tar.gz", ""];
         let (stem, separator) = (STEMS[self.rng.usize(..10)], ['_', '-', '.'][self.rng.usize(..3)]);
         let ending = if is_directory { "" } else { ENDINGS[self.rng.usize(..10)] };
         format!("{stem}{separator}{serial}{ending}").into_bytes()
@@ -116,8 +125,18 @@ impl Population {
     pub fn owner(&mut self) -> InodeSpec {
         let user = (f64::from((self.inodes / 100).clamp(8, 2000)) * self.rng.f64().powi(3)) as u32;
         let mtime = NOW - self.rng.i64(86_400..5 * 365 * 86_400);
-        let (uid, gid, projid) = (1000 + user + if user % 7 == 6 { 70_000 } else { 0 }, 500 + user / 10, user % 25);
-        InodeSpec { uid, gid, projid, nlink: 1, atime: mtime, mtime, ctime: mtime, ..InodeSpec::default() }
+        let (uid, gid, projid) =
+            (1000 + user + if user % 7 == 6 { 70_000 } else { 0 }, 500 + user / 10, user % 25);
+        InodeSpec {
+            uid,
+            gid,
+            projid,
+            nlink: 1,
+            atime: mtime,
+            mtime,
+            ctime: mtime,
+            ..InodeSpec::default()
+        }
     }
 
     /// Files are written in bursts, soon after their directory.
@@ -136,9 +155,16 @@ impl Population {
         let mut recorded = if self.one_in(40) { (None, None, None, "unknown") } else { lazy };
         let components = match style {
             _ if self.one_in(200) => {
-                (inode_size, recorded) = (size, (Some(lustre::som(1, size, blocks)), Some(size), Some(size.min(1)), "exact"));
+                (inode_size, recorded) = (
+                    size,
+                    (Some(lustre::som(1, size, blocks)), Some(size), Some(size.min(1)), "exact"),
+                );
                 xattrs.push(lustre::hsm_released());
-                vec![Component { pattern: RAID0 | RELEASED, objects: Vec::new(), ..self.component(0, u64::MAX, 1, true) }]
+                vec![Component {
+                    pattern: RAID0 | RELEASED,
+                    objects: Vec::new(),
+                    ..self.component(0, u64::MAX, 1, true)
+                }]
             }
             _ if self.one_in(300) => vec![self.component(0, u64::MAX, OSTS as u16, true)],
             _ if self.one_in(20_000) => return self.overstriped(fid),
@@ -148,7 +174,9 @@ impl Population {
                 vec![Component { pool, ..self.component(0, u64::MAX, 2 << (style % 3), true) }]
             }
             74..92 => [(0, MIB, 1), (MIB, 256 * MIB, 4), (256 * MIB, u64::MAX, 12)]
-                .map(|(start, end, count)| self.component(start, end, count, start == 0 || size > start))
+                .map(|(start, end, count)| {
+                    self.component(start, end, count, start == 0 || size > start)
+                })
                 .into(),
             92..97 => {
                 if size <= MIB {
@@ -161,7 +189,12 @@ impl Population {
                 let is_stale = self.one_in(4);
                 recorded = match is_stale {
                     true => (Some(lustre::som(2, size + 1, blocks)), None, None, "stale"),
-                    false => (Some(lustre::som(1, size, 2 * blocks)), Some(size), Some(2 * blocks), "exact"),
+                    false => (
+                        Some(lustre::som(1, size, 2 * blocks)),
+                        Some(size),
+                        Some(2 * blocks),
+                        "exact",
+                    ),
                 };
                 let flags = INSTANTIATED | if is_stale { STALE } else { 0 };
                 let first = Component { mirror: 1, ..self.component(0, u64::MAX, 1, true) };
@@ -171,30 +204,63 @@ impl Population {
         let (som, size, blocks, size_source) = recorded;
         xattrs.splice(..0, std::iter::once(layout::lov(fid, &components)).chain(som));
         let is_on_mdt = components[0].pattern == MDT && components[1].objects.is_empty();
-        Data { inode_size, xattrs, is_on_mdt, known: Knowledge { size, blocks, size_source, osts: osts_of(&components) } }
+        Data {
+            inode_size,
+            xattrs,
+            is_on_mdt,
+            known: Knowledge { size, blocks, size_source, osts: osts_of(&components) },
+        }
     }
 
     /// A layout of 2,000 stripes, which needs an inode of its own.
     pub fn overstriped(&mut self, fid: Fid) -> Data {
-        let components = [Component { pattern: RAID0 | OVERSTRIPED, ..self.component(0, u64::MAX, 2000, true) }];
-        let known = Knowledge { size: None, blocks: None, size_source: "unknown", osts: osts_of(&components) };
+        let components =
+            [Component { pattern: RAID0 | OVERSTRIPED, ..self.component(0, u64::MAX, 2000, true) }];
+        let known = Knowledge {
+            size: None,
+            blocks: None,
+            size_source: "unknown",
+            osts: osts_of(&components),
+        };
         Data { inode_size: 0, xattrs: vec![layout::lov(fid, &components)], is_on_mdt: false, known }
     }
 
-    fn component(&mut self, start: u64, end: u64, stripe_count: u16, is_instantiated: bool) -> Component {
+    fn component(
+        &mut self,
+        start: u64,
+        end: u64,
+        stripe_count: u16,
+        is_instantiated: bool,
+    ) -> Component {
         let first = self.rng.u32(..OSTS);
-        let objects = (0..if is_instantiated { stripe_count.into() } else { 0 }).map(|stripe: u32| {
-            let ost = (first + stripe) % OSTS;
-            self.last_objects[ost as usize] += 1;
-            (ost, Fid(0x10_0000_0400 + 0x4000_0000 * u64::from(ost), self.last_objects[ost as usize]))
-        });
+        let objects =
+            (0..if is_instantiated { stripe_count.into() } else { 0 }).map(|stripe: u32| {
+                let ost = (first + stripe) % OSTS;
+                self.last_objects[ost as usize] += 1;
+                (
+                    ost,
+                    Fid(
+                        0x10_0000_0400 + 0x4000_0000 * u64::from(ost),
+                        self.last_objects[ost as usize],
+                    ),
+                )
+            });
         let flags = if is_instantiated { INSTANTIATED } else { 0 };
-        Component { flags, start, end, pattern: RAID0, stripe_count, objects: objects.collect(), ..Component::default() }
+        Component {
+            flags,
+            start,
+            end,
+            pattern: RAID0,
+            stripe_count,
+            objects: objects.collect(),
+            ..Component::default()
+        }
     }
 }
 
 fn osts_of(components: &[Component]) -> Vec<u32> {
-    let mut osts: Vec<_> = components.iter().flat_map(|it| &it.objects).map(|&(ost, _)| ost).collect();
+    let mut osts: Vec<_> =
+        components.iter().flat_map(|it| &it.objects).map(|&(ost, _)| ost).collect();
     osts.sort_unstable();
     osts.dedup();
     osts

@@ -73,7 +73,8 @@ fn own_spec(mode: u16) -> InodeSpec {
 impl Target {
     pub fn create(path: &Path, index: usize, inodes: u32, dirdata: bool) -> Result<Self> {
         let mut image = Image::create(path, &format!("demo-MDT{index:04x}"), inodes)?;
-        let top = Object { mdt: index, inode: TOP_INODE, fid: Fid::default(), mode: DIRECTORY | 0o755 };
+        let top =
+            Object { mdt: index, inode: TOP_INODE, fid: Fid::default(), mode: DIRECTORY | 0o755 };
         let directory = |object: Object| Directory {
             object,
             parent: top,
@@ -85,7 +86,8 @@ impl Target {
             Ok(directory(Object { inode: image.allocate(&mut 0, 0, true)?, fid, ..top }))
         };
         let lost_and_found = below_top(Fid::default())?;
-        let (remote_parents, pending) = (below_top(Fid(0x2_0000_0001, 0x101B))?, below_top(Fid(0x2_0000_0003, 0xF))?);
+        let (remote_parents, pending) =
+            (below_top(Fid(0x2_0000_0001, 0x101B))?, below_top(Fid(0x2_0000_0003, 0xF))?);
         let mut target = Self {
             image,
             index,
@@ -123,7 +125,13 @@ impl Target {
     }
 
     /// Writes an inode, and gives its allocated 512-byte blocks.
-    pub fn write(&mut self, object: Object, spec: &InodeSpec, content: &Content, xattrs: &[Xattr]) -> Result<u64> {
+    pub fn write(
+        &mut self,
+        object: Object,
+        spec: &InodeSpec,
+        content: &Content,
+        xattrs: &[Xattr],
+    ) -> Result<u64> {
         let spec = InodeSpec { mode: object.mode, generation: object.generation(), ..*spec };
         self.image.write(object.inode, &spec, content, xattrs)
     }
@@ -133,17 +141,23 @@ impl Target {
             name: name.into(),
             inode: object.inode,
             mode: object.mode,
-            fid: (self.dirdata && name != b"." && object.fid.0 >= Fid::ROOT.0).then_some(object.fid),
+            fid: (self.dirdata && name != b"." && object.fid.0 >= Fid::ROOT.0)
+                .then_some(object.fid),
         };
-        let entries: Vec<_> = directory.entries.iter().map(|(name, object)| entry(name, object)).collect();
-        let contents = directory::contents(&[entry(b".", &directory.object), entry(b"..", &directory.parent)], &entries);
+        let entries: Vec<_> =
+            directory.entries.iter().map(|(name, object)| entry(name, object)).collect();
+        let contents = directory::contents(
+            &[entry(b".", &directory.object), entry(b"..", &directory.parent)],
+            &entries,
+        );
         let links = 2 + entries.iter().filter(|entry| entry.mode & 0o170_000 == DIRECTORY).count();
         let spec = InodeSpec {
             nlink: if links > 65000 { 1 } else { links as u16 },
             flags: if contents.len() > BLOCK_SIZE { INDEXED_FLAG } else { 0 },
             ..directory.spec
         };
-        let blocks = self.write(directory.object, &spec, &Content::Bytes(&contents), &directory.xattrs)?;
+        let blocks =
+            self.write(directory.object, &spec, &Content::Bytes(&contents), &directory.xattrs)?;
         Ok(Written { size: contents.len() as u64, blocks, nlink: spec.nlink })
     }
 
@@ -159,7 +173,13 @@ impl Target {
         let agent = self.allocate(group, 0, remote.fid, remote.mode & 0o170_000)?;
         let (spec, xattrs) = (own_spec(agent.mode), vec![lustre::lma(agent.fid, lustre::AGENT)]);
         if agent.mode == DIRECTORY {
-            self.write_directory(&Directory { object: agent, parent: holder, spec, xattrs, entries: Vec::new() })?;
+            self.write_directory(&Directory {
+                object: agent,
+                parent: holder,
+                spec,
+                xattrs,
+                entries: Vec::new(),
+            })?;
         } else {
             self.write(agent, &spec, &Content::Hole(0), &xattrs)?;
         }
@@ -178,27 +198,42 @@ impl Target {
         let mut indexed = std::mem::take(&mut self.indexed);
         indexed.sort_unstable_by_key(|object| object.fid);
         for number in 0..OBJECT_INDEXES {
-            let rows = indexed.iter().filter(|it| it.fid.0 % OBJECT_INDEXES == number).map(|object| {
-                let mut row = [0; 24];
-                row[..16].copy_from_slice(&object.fid.big_endian());
-                row[16..].copy_from_slice([object.inode, object.generation()].map(u32::to_be_bytes).as_flattened());
-                row
-            });
+            let rows =
+                indexed.iter().filter(|it| it.fid.0 % OBJECT_INDEXES == number).map(|object| {
+                    let mut row = [0; 24];
+                    row[..16].copy_from_slice(&object.fid.big_endian());
+                    row[16..].copy_from_slice(
+                        [object.inode, object.generation()].map(u32::to_be_bytes).as_flattened(),
+                    );
+                    row
+                });
             let fid = Fid(0x2_0000_0001, 0x100 + number as u32);
             self.add_own_file(format!("oi.16.{number}"), fid, &iam::file(16, rows))?;
         }
         let ranges = (0..mdts).filter(|&mdt| self.index == 0 || mdt == self.index).map(|mdt| {
-            let row = [first_sequence(mdt), first_sequence(mdt), first_sequence(mdt + 1), (mdt as u64) << 32];
+            let row = [
+                first_sequence(mdt),
+                first_sequence(mdt),
+                first_sequence(mdt + 1),
+                (mdt as u64) << 32,
+            ];
             std::array::from_fn::<u8, 32, _>(|at| row[at / 8].to_be_bytes()[at % 8])
         });
         self.add_own_file("fld".into(), Fid(0x2_0000_0001, 3), &iam::file(8, ranges))?;
         // A log with an ordinary FID, which only its place tells from a user's file.
         self.add_own_file("update_log".into(), Fid(first_sequence(self.index), 1), b"log")?;
 
-        let take = |it: &mut Directory| Directory { xattrs: it.xattrs.clone(), entries: std::mem::take(&mut it.entries), ..*it };
+        let take = |it: &mut Directory| Directory {
+            xattrs: it.xattrs.clone(),
+            entries: std::mem::take(&mut it.entries),
+            ..*it
+        };
         let (remote_parents, pending) = (take(&mut self.remote_parents), take(&mut self.pending));
         let mut top = take(&mut self.top);
-        top.entries.extend([(b"REMOTE_PARENT_DIR".into(), remote_parents.object), (b"PENDING".into(), pending.object)]);
+        top.entries.extend([
+            (b"REMOTE_PARENT_DIR".into(), remote_parents.object),
+            (b"PENDING".into(), pending.object),
+        ]);
         for directory in [remote_parents, pending, top] {
             self.write_directory(&directory)?;
         }

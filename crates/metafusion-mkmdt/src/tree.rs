@@ -47,7 +47,10 @@ pub fn generate(folder: &Path, recipe: &Recipe) -> Result<Vec<PathBuf>> {
     let population = Population::new(recipe.seed, recipe.shape, recipe.inodes);
     let paths: Vec<_> = (0..recipe.mdts).map(|index| folder.join(format!("mdt{index}"))).collect();
     let capacity = population.capacity(recipe.mdts);
-    let targets = paths.iter().enumerate().map(|(index, path)| Target::create(path, index, capacity, recipe.dirdata));
+    let targets = paths
+        .iter()
+        .enumerate()
+        .map(|(index, path)| Target::create(path, index, capacity, recipe.dirdata));
     let mut grower = Grower {
         targets: targets.collect::<Result<_>>()?,
         truth: Truth::create(&folder.join("truth.tsv"), !recipe.no_truth)?,
@@ -117,9 +120,17 @@ impl Grower {
         target.add_to_index(object);
         target.top.entries.push((b"ROOT".into(), object));
         let xattrs = vec![lustre::lma(Fid::ROOT, 0)];
-        let directory = Directory { object, parent: target.top.object, spec, xattrs, entries: Vec::new() };
+        let directory =
+            Directory { object, parent: target.top.object, spec, xattrs, entries: Vec::new() };
         let own = Holder { directory, group: 0 };
-        self.open.push(Open { path: Vec::new(), depth: 0, own, shards: Vec::new(), client: 0, layout_style: 0 });
+        self.open.push(Open {
+            path: Vec::new(),
+            depth: 0,
+            own,
+            shards: Vec::new(),
+            client: 0,
+            layout_style: 0,
+        });
         for name in ["home", "projects", "scratch"] {
             self.add_directory(0, name.as_bytes(), spec, false)?;
         }
@@ -171,11 +182,18 @@ impl Grower {
             let deleted = self.allocate(&names[0], FILE | 0o644)?;
             self.made[deleted.mdt] -= 1;
             let parent = self.open[at].own.directory.object.fid;
-            let xattrs = [lustre::lma(deleted.fid, 0), lustre::link(&[(parent, b"deleted".into())])];
-            self.targets[deleted.mdt].write(deleted, &InodeSpec { nlink: 0, ..spec }, &Content::Hole(0), &xattrs)?;
+            let xattrs =
+                [lustre::lma(deleted.fid, 0), lustre::link(&[(parent, b"deleted".into())])];
+            self.targets[deleted.mdt].write(
+                deleted,
+                &InodeSpec { nlink: 0, ..spec },
+                &Content::Hole(0),
+                &xattrs,
+            )?;
         }
         if self.population.one_in(50) {
-            let target = [b"../".repeat(self.population.rng.usize(..20)), self.next_name(false)].concat();
+            let target =
+                [b"../".repeat(self.population.rng.usize(..20)), self.next_name(false)].concat();
             return self.add_special(&names[0], SYMLINK, &spec, &target);
         }
         for _ in 1..self.population.link_count() {
@@ -190,31 +208,62 @@ impl Grower {
         self.add_file(object, &names, &spec, data, true)
     }
 
-    fn add_file(&mut self, object: Object, names: &[Name], spec: &InodeSpec, mut data: Data, has_link: bool) -> Result<()> {
+    fn add_file(
+        &mut self,
+        object: Object,
+        names: &[Name],
+        spec: &InodeSpec,
+        mut data: Data,
+        has_link: bool,
+    ) -> Result<()> {
         // One entry in REMOTE_PARENT_DIR stands for all remote names. With more than one, the
         // link count would exceed the entries, which stock e2fsck takes for damage.
         let (mut names, remote): (Vec<_>, Vec<_>) = (names.iter().cloned())
             .partition(|(at, name)| self.open[*at].holder(name).directory.object.mdt == object.mdt);
         names.extend(remote.first().cloned());
-        let flags = if remote.is_empty() { 0 } else { self.targets[object.mdt].add_remote_parent(object) };
+        let flags =
+            if remote.is_empty() { 0 } else { self.targets[object.mdt].add_remote_parent(object) };
         let links = self.add_names(object, &names)?;
-        let own = std::iter::once(lustre::lma(object.fid, flags)).chain(has_link.then(|| lustre::link(&links)));
+        let own = std::iter::once(lustre::lma(object.fid, flags))
+            .chain(has_link.then(|| lustre::link(&links)));
         data.xattrs.splice(..0, own);
         let spec = InodeSpec { nlink: names.len() as u16, ..*spec };
-        let blocks = self.targets[object.mdt].write(object, &spec, &Content::Hole(data.inode_size), &data.xattrs)?;
+        let blocks = self.targets[object.mdt].write(
+            object,
+            &spec,
+            &Content::Hole(data.inode_size),
+            &data.xattrs,
+        )?;
         if data.is_on_mdt {
             data.known.blocks = Some(blocks);
         }
-        names.iter().try_for_each(|name| self.truth.add(&self.path_of(name), object, &spec, &data.known))
+        names
+            .iter()
+            .try_for_each(|name| self.truth.add(&self.path_of(name), object, &spec, &data.known))
     }
 
     /// A symbolic link or a pipe.
-    fn add_special(&mut self, name: &Name, mode: u16, spec: &InodeSpec, contents: &[u8]) -> Result<()> {
+    fn add_special(
+        &mut self,
+        name: &Name,
+        mode: u16,
+        spec: &InodeSpec,
+        contents: &[u8],
+    ) -> Result<()> {
         let object = self.allocate(name, mode)?;
-        let xattrs = [lustre::lma(object.fid, 0), lustre::link(&self.add_names(object, std::slice::from_ref(name))?)];
+        let xattrs = [
+            lustre::lma(object.fid, 0),
+            lustre::link(&self.add_names(object, std::slice::from_ref(name))?),
+        ];
         let spec = InodeSpec { nlink: 1, ..*spec };
-        let blocks = self.targets[object.mdt].write(object, &spec, &Content::Bytes(contents), &xattrs)?;
-        self.truth.add(&self.path_of(name), object, &spec, &Knowledge::exact(contents.len() as u64, blocks))
+        let blocks =
+            self.targets[object.mdt].write(object, &spec, &Content::Bytes(contents), &xattrs)?;
+        self.truth.add(
+            &self.path_of(name),
+            object,
+            &spec,
+            &Knowledge::exact(contents.len() as u64, blocks),
+        )
     }
 
     /// Enters an object in the index and in directories, and gives its parents and names.
@@ -234,23 +283,38 @@ impl Grower {
     }
 
     /// Opens a new directory, which becomes the last of `open`.
-    fn add_directory(&mut self, at: usize, name: &[u8], spec: InodeSpec, is_striped: bool) -> Result<()> {
+    fn add_directory(
+        &mut self,
+        at: usize,
+        name: &[u8],
+        spec: InodeSpec,
+        is_striped: bool,
+    ) -> Result<()> {
         let path = self.path_of(&(at, name.into()));
         let (rng, parent) = (&mut self.population.rng, &mut self.open[at]);
         let depth = parent.depth + 1;
-        let client = if depth <= 2 || rng.u32(..20) == 0 { rng.usize(..CLIENTS) } else { parent.client };
-        let layout_style = if depth <= 2 || rng.u32(..5) == 0 { rng.u32(..100) } else { parent.layout_style };
+        let client =
+            if depth <= 2 || rng.u32(..20) == 0 { rng.usize(..CLIENTS) } else { parent.client };
+        let layout_style =
+            if depth <= 2 || rng.u32(..5) == 0 { rng.u32(..100) } else { parent.layout_style };
         let holder = parent.holder(name);
         let emptiest = (0..self.made.len()).min_by_key(|&mdt| self.made[mdt]).unwrap_or(0);
-        let mdt = if depth == 2 || rng.u32(..30) == 0 { emptiest } else { holder.directory.object.mdt };
+        let mdt =
+            if depth == 2 || rng.u32(..30) == 0 { emptiest } else { holder.directory.object.mdt };
         self.made[mdt] += 1;
 
-        let mut make = |targets: &mut [Target], holder: &mut Holder, mdt: usize, name: &dyn Fn(Fid) -> Vec<u8>, flags| {
+        let mut make = |targets: &mut [Target],
+                        holder: &mut Holder,
+                        mdt: usize,
+                        name: &dyn Fn(Fid) -> Vec<u8>,
+                        flags| {
             let (target, above) = (&mut targets[mdt], holder.directory.object);
             let is_near = mdt == above.mdt && rng.u32(..8) != 0;
-            let mut group = if is_near { holder.group } else { rng.u32(..target.image.group_count()) };
+            let mut group =
+                if is_near { holder.group } else { rng.u32(..target.image.group_count()) };
             let fid = target.next_fid(client);
-            let (object, name) = (target.allocate(&mut group, 0, fid, DIRECTORY | 0o755)?, name(fid));
+            let (object, name) =
+                (target.allocate(&mut group, 0, fid, DIRECTORY | 0o755)?, name(fid));
             target.add_to_index(object);
             let (mut parent, mut flags) = (above, flags);
             if mdt != above.mdt {
@@ -259,7 +323,10 @@ impl Grower {
             }
             enter(targets, holder, &name, object)?;
             let xattrs = vec![lustre::lma(fid, flags), lustre::link(&[(above.fid, name)])];
-            Ok::<_, Error>(Holder { directory: Directory { object, parent, spec, xattrs, entries: Vec::new() }, group })
+            Ok::<_, Error>(Holder {
+                directory: Directory { object, parent, spec, xattrs, entries: Vec::new() },
+                group,
+            })
         };
         let flags = if is_striped { lustre::STRIPED } else { 0 };
         let mut own = make(&mut self.targets, holder, mdt, &|_| name.into(), flags)?;
@@ -267,7 +334,8 @@ impl Grower {
         let mut shards = Vec::new();
         for index in 0..count {
             let name = |fid| format!("{fid}:{index}").into_bytes();
-            let mut shard = make(&mut self.targets, &mut own, (mdt + index) % self.made.len(), &name, flags)?;
+            let mut shard =
+                make(&mut self.targets, &mut own, (mdt + index) % self.made.len(), &name, flags)?;
             shard.directory.xattrs.push(lustre::lmv(true, count, index));
             shards.push(shard);
         }
@@ -277,23 +345,35 @@ impl Grower {
     }
 
     fn close(&mut self, open: &Open) -> Result<()> {
-        let mut write = |Holder { directory, .. }: &Holder| self.targets[directory.object.mdt].write_directory(directory);
+        let mut write = |Holder { directory, .. }: &Holder| {
+            self.targets[directory.object.mdt].write_directory(directory)
+        };
         let mut parts = vec![write(&open.own)?];
         if !open.shards.is_empty() {
             parts = open.shards.iter().map(write).collect::<Result<_>>()?;
         }
-        let known = Knowledge::exact(parts.iter().map(|it| it.size).sum(), parts.iter().map(|it| it.blocks).sum());
-        let nlink = parts.iter().try_fold(2, |sum, it| Some(sum + it.nlink.checked_sub(2)?)).unwrap_or(1);
+        let known = Knowledge::exact(
+            parts.iter().map(|it| it.size).sum(),
+            parts.iter().map(|it| it.blocks).sum(),
+        );
+        let nlink =
+            parts.iter().try_fold(2, |sum, it| Some(sum + it.nlink.checked_sub(2)?)).unwrap_or(1);
         let Directory { object, spec, .. } = open.own.directory;
         self.truth.add(&open.path, object, &InodeSpec { nlink, ..spec }, &known)
     }
 }
 
 /// Adds an entry, through an agent if the object is on another MDT.
-fn enter(targets: &mut [Target], holder: &mut Holder, name: &[u8], mut object: Object) -> Result<()> {
+fn enter(
+    targets: &mut [Target],
+    holder: &mut Holder,
+    name: &[u8],
+    mut object: Object,
+) -> Result<()> {
     let directory = &mut holder.directory;
     if object.mdt != directory.object.mdt {
-        object = targets[directory.object.mdt].add_agent(directory.object, &mut holder.group, object)?;
+        object =
+            targets[directory.object.mdt].add_agent(directory.object, &mut holder.group, object)?;
     }
     directory.entries.push((name.into(), object));
     Ok(())

@@ -43,7 +43,13 @@ impl Truth {
     }
 
     /// An empty `path` is the root. Paths are percent-encoded, and what is unknown is left empty.
-    pub fn add(&mut self, path: &[u8], object: Object, spec: &InodeSpec, data: &Knowledge) -> Result<()> {
+    pub fn add(
+        &mut self,
+        path: &[u8],
+        object: Object,
+        spec: &InodeSpec,
+        data: &Knowledge,
+    ) -> Result<()> {
         let mut write = || {
             for &byte in if path.is_empty() { b"/" } else { path } {
                 match byte {
@@ -60,8 +66,17 @@ impl Truth {
             let known = |value: Option<u64>| value.map(|it| it.to_string()).unwrap_or_default();
             let osts: Vec<_> = data.osts.iter().map(u32::to_string).collect();
             let InodeSpec { nlink, uid, gid, projid, atime, mtime, ctime, .. } = spec;
-            write!(self.out, "\t{}\t{kind}\t{}\t{nlink}\t{uid}\t{gid}\t{projid}", object.fid, object.mode)?;
-            write!(self.out, "\t{}\t{}\t{atime}\t{mtime}\t{ctime}", known(data.size), known(data.blocks))?;
+            write!(
+                self.out,
+                "\t{}\t{kind}\t{}\t{nlink}\t{uid}\t{gid}\t{projid}",
+                object.fid, object.mode
+            )?;
+            write!(
+                self.out,
+                "\t{}\t{}\t{atime}\t{mtime}\t{ctime}",
+                known(data.size),
+                known(data.blocks)
+            )?;
             writeln!(self.out, "\t{}\t{}\t{}", object.mdt, data.size_source, osts.join(","))
         };
         write().map_err(|cause| Error::File { path: self.path.clone(), cause })

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use arrow_cast::display::array_value_to_string;
 use arrow_schema::DataType;
-use metafusion_lustre::{Access, Mdts, NoFilter, Options, Relation, Scan, Skip, Step, Table, Worker};
+use metafusion_lustre::{
+    Access, Mdts, NoFilter, Options, Relation, Scan, Skip, Step, Table, Worker,
+};
 use metafusion_mkmdt::{Recipe, Shape, check, generate};
 use metafusion_schema::text::unescape;
 use metafusion_testkit::{MODERN, assert_same, demo, mdts_in, percent_encode, read_tsv, unpacked};
@@ -18,20 +20,47 @@ fn recipe(shape: Shape, inodes: u32, mdts: u32, dirdata: bool) -> Recipe {
 #[track_caller]
 fn run(command: &mut Command) {
     let output = command.output().expect("e2fsprogs is installed");
-    let text = [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned()).concat();
+    let text =
+        [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned()).concat();
     assert!(output.status.success() && !text.contains("? no"), "{command:?}: {text}");
 }
 
-const COLUMNS: [&str; 14] =
-    ["path", "fid", "type", "mode", "nlink", "uid", "gid", "projid", "size", "blocks", "mtime", "mdt_index", "size_source", "osts"];
+const COLUMNS: [&str; 14] = [
+    "path",
+    "fid",
+    "type",
+    "mode",
+    "nlink",
+    "uid",
+    "gid",
+    "projid",
+    "size",
+    "blocks",
+    "mtime",
+    "mdt_index",
+    "size_source",
+    "osts",
+];
 
 /// `lustre_files`, written as `truth.tsv` writes it.
 fn read_files(folder: &Path) -> Vec<Vec<String>> {
-    let mdts = Arc::new(Mdts::open(&mdts_in(folder), Options { threads: 2, ..Options::default() }).unwrap());
+    let mdts = Arc::new(
+        Mdts::open(&mdts_in(folder), Options { threads: 2, ..Options::default() }).unwrap(),
+    );
     let schema = Table::Files.schema();
     let projection = COLUMNS.map(|name| schema.index_of(name).unwrap());
-    let (relation, schema) = (Relation::<NoFilter>::table(Table::Files, Skip::default()), schema.project(&projection).unwrap());
-    let scan = Scan::new(Arc::clone(&mdts), relation, &Access::default(), projection.into(), schema.into(), 4096);
+    let (relation, schema) = (
+        Relation::<NoFilter>::table(Table::Files, Skip::default()),
+        schema.project(&projection).unwrap(),
+    );
+    let scan = Scan::new(
+        Arc::clone(&mdts),
+        relation,
+        &Access::default(),
+        projection.into(),
+        schema.into(),
+        4096,
+    );
     let (mut worker, mut rows) = (Worker::new(scan.unwrap()), Vec::new());
     loop {
         let mut columns = match worker.step().unwrap() {
@@ -41,7 +70,8 @@ fn read_files(folder: &Path) -> Vec<Vec<String>> {
         };
         columns[10] = arrow_cast::cast(&columns[10], &DataType::Int64).unwrap();
         for row in 0..columns[0].len() {
-            let mut row: Vec<_> = columns.iter().map(|column| array_value_to_string(column, row).unwrap()).collect();
+            let mut row: Vec<_> =
+                columns.iter().map(|column| array_value_to_string(column, row).unwrap()).collect();
             row[0] = percent_encode(&unescape(&row[0]));
             row[10] = (row[10].parse::<i64>().unwrap() / 1_000_000).to_string();
             row[13] = row[13].replace(['[', ']', ' '], "");
@@ -71,7 +101,9 @@ fn every_shape_passes_e2fsck_and_reads_as_its_truth() {
             }
         }
         let truth = read_tsv(&folder.path().join("truth.tsv"));
-        let truth = truth.iter().map(|row| COLUMNS.map(|name| row[name.trim_end_matches("_index")].clone()).into());
+        let truth = truth
+            .iter()
+            .map(|row| COLUMNS.map(|name| row[name.trim_end_matches("_index")].clone()).into());
         assert_same(&format!("{recipe:?}"), read_files(folder.path()), truth.collect());
     }
 }
@@ -88,7 +120,8 @@ fn the_demo_is_what_its_recipe_gives() {
 
 #[test]
 fn the_reader_agrees_with_libext2fs_on_real_images() {
-    let old = ["1.8-upgraded", "2.1", "2.4", "2.7", "2.10"].map(|it| format!("lustre-old/lustre-{it}.tar.bz2"));
+    let old = ["1.8-upgraded", "2.1", "2.4", "2.7", "2.10"]
+        .map(|it| format!("lustre-old/lustre-{it}.tar.bz2"));
     for folder in old.iter().map(String::as_str).chain(MODERN).filter_map(unpacked) {
         for image in mdts_in(&folder) {
             assert!(check(&image).unwrap() > 200);
@@ -102,19 +135,28 @@ fn the_reader_agrees_with_libext2fs_on_what_mke2fs_can_turn_on() {
     let (tree, image) = (folder.path().join("tree"), folder.path().join("image"));
     std::fs::create_dir_all(tree.join("large")).unwrap();
     for number in 0..1500 {
-        std::os::unix::fs::symlink("x".repeat(1 + number % 90), tree.join(format!("large/é{number:0>200}"))).unwrap();
+        std::os::unix::fs::symlink(
+            "x".repeat(1 + number % 90),
+            tree.join(format!("large/é{number:0>200}")),
+        )
+        .unwrap();
     }
     for options in [
         "-b 4096 -O 64bit,metadata_csum,metadata_csum_seed",
-        "-b 1024 -g 1024 -N 1600 -O meta_bg,^resize_inode,64bit,metadata_csum",
-        "-b 1024 -g 1024 -N 1600 -O meta_bg,^resize_inode,^flex_bg,^64bit,sparse_super2,^metadata_csum,uninit_bg",
+        "-b 1024 -g 1024 -N 2600 -O meta_bg,^resize_inode,64bit,metadata_csum",
+        "-b 1024 -g 1024 -N 2600 -O meta_bg,^resize_inode,^flex_bg,^64bit,sparse_super2,^metadata_csum,uninit_bg",
         "-b 1024 -I 128 -O ^extent,^64bit,^metadata_csum,^uninit_bg,^filetype",
         "-b 1024 -O bigalloc,large_dir",
         "-b 2048 -O casefold,mmp,64bit,^metadata_csum,uninit_bg -E desc_size=128",
         "-b 65536",
     ] {
         std::fs::write(&image, "").unwrap();
-        run(Command::new("mke2fs").args(["-qF", "-t", "ext4"]).args(options.split(' ')).arg("-d").args([&tree, &image]).arg("160M"));
+        run(Command::new("mke2fs")
+            .args(["-qF", "-t", "ext4"])
+            .args(options.split(' '))
+            .arg("-d")
+            .args([&tree, &image])
+            .arg("160M"));
         assert!(check(&image).unwrap() > 1500, "{options}");
         if !options.contains("mmp") {
             // This gives the large directory a hash index. Its status says that it changed something.

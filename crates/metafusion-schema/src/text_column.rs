@@ -20,7 +20,11 @@ impl TextColumn {
     pub fn with_capacity(rows: usize, width: usize) -> Self {
         let mut offsets = Vec::with_capacity(rows + 1);
         offsets.push(0);
-        Self { bytes: Vec::with_capacity(rows * width), offsets, nulls: NullBufferBuilder::new(rows) }
+        Self {
+            bytes: Vec::with_capacity(rows * width),
+            offsets,
+            nulls: NullBufferBuilder::new(rows),
+        }
     }
 
     /// Adds a value.
@@ -107,7 +111,10 @@ pub fn short_texts<T, const ROOM: usize>(
 /// # Panics
 /// If a word is longer than eight bytes.
 #[inline]
-pub fn words<const N: usize>(words: &[&str; N], picks: impl ExactSizeIterator<Item = usize>) -> StringArray {
+pub fn words<const N: usize>(
+    words: &[&str; N],
+    picks: impl ExactSizeIterator<Item = usize>,
+) -> StringArray {
     // A copy of constant length is a single move.
     let padded = words.map(|word| {
         let mut bytes = [0; 8];

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// The archives of cleanly unmounted file systems written by current Lustre.
-pub const MODERN: [&str; 2] = ["lustre-modern/generation-1.tar.xz", "lustre-modern/generation-2.tar.xz"];
+pub const MODERN: [&str; 2] =
+    ["lustre-modern/generation-1.tar.xz", "lustre-modern/generation-2.tar.xz"];
 
 /// The top of the repository.
 pub fn repository() -> &'static Path {
@@ -46,7 +47,8 @@ pub fn unpacked(archive: &str) -> Option<PathBuf> {
     if !folder.exists() {
         std::fs::create_dir_all(&cache).expect("a place to unpack");
         let partial = tempfile::tempdir_in(&cache).expect("a place to unpack");
-        let status = Command::new("tar").arg("-xSf").arg(&source).arg("-C").arg(partial.path()).status();
+        let status =
+            Command::new("tar").arg("-xSf").arg(&source).arg("-C").arg(partial.path()).status();
         assert!(status.is_ok_and(|status| status.success()), "tar could not unpack {archive}");
         // Another test may have got there first.
         let _ = std::fs::rename(partial.path(), &folder);
@@ -65,7 +67,8 @@ pub type Row = HashMap<String, String>;
 
 /// Reads tab-separated values under a header.
 pub fn read_tsv(path: &Path) -> Vec<Row> {
-    let text = std::fs::read_to_string(path).unwrap_or_else(|cause| panic!("{}: {cause}", path.display()));
+    let text =
+        std::fs::read_to_string(path).unwrap_or_else(|cause| panic!("{}: {cause}", path.display()));
     let mut lines = text.lines().map(|line| line.split('\t').map(String::from));
     let header: Vec<_> = lines.next().expect("a header").collect();
     lines.map(|values| header.iter().cloned().zip(values).collect()).collect()

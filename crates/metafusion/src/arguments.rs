@@ -8,7 +8,9 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue, TableReference, plan_datafusion_err, plan_err};
 use datafusion::error::Result;
-use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
+use datafusion::logical_expr::planner::{
+    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
+};
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor};
 
@@ -17,7 +19,11 @@ use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableF
 pub struct NamedArguments;
 
 impl RelationPlanner for NamedArguments {
-    fn plan_relation(&self, relation: TableFactor, context: &mut dyn RelationPlannerContext) -> Result<RelationPlanning> {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
         let TableFactor::Table { name, alias, args: Some(call), .. } = &relation else {
             return Ok(RelationPlanning::Original(relation.into()));
         };
@@ -30,9 +36,11 @@ impl RelationPlanner for NamedArguments {
             let (name, value) = match argument {
                 FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => (None, value),
                 FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
-                | FunctionArg::ExprNamed { name: ast::Expr::Identifier(name), arg: FunctionArgExpr::Expr(value), .. } => {
-                    (Some(name.value.to_lowercase()), value)
-                }
+                | FunctionArg::ExprNamed {
+                    name: ast::Expr::Identifier(name),
+                    arg: FunctionArgExpr::Expr(value),
+                    ..
+                } => (Some(name.value.to_lowercase()), value),
                 other => return plan_err!("{function} does not take {other}"),
             };
             let value = context.sql_expr_to_logical_expr(value.clone(), &DFSchema::empty())?;
@@ -42,7 +50,8 @@ impl RelationPlanner for NamedArguments {
             });
         }
         let source = context.context_provider().get_table_function_source(&function, arguments)?;
-        let plan = LogicalPlanBuilder::scan(TableReference::bare(function), source, None)?.build()?;
+        let plan =
+            LogicalPlanBuilder::scan(TableReference::bare(function), source, None)?.build()?;
         Ok(RelationPlanning::Planned(PlannedRelation::new(plan, alias.clone()).into()))
     }
 }
@@ -60,8 +69,12 @@ impl<'a> Arguments<'a> {
         let mut given: Vec<(&str, _)> = Vec::new();
         for (position, argument) in arguments.iter().enumerate() {
             let (name, value) = match (argument, parameters.get(position)) {
-                (Expr::Alias(alias), _) if parameters.contains(&&*alias.name) => (&*alias.name, &*alias.expr),
-                (Expr::Alias(alias), _) => return plan_err!("{} has no option {}", usage(), alias.name),
+                (Expr::Alias(alias), _) if parameters.contains(&&*alias.name) => {
+                    (&*alias.name, &*alias.expr)
+                }
+                (Expr::Alias(alias), _) => {
+                    return plan_err!("{} has no option {}", usage(), alias.name);
+                }
                 (value, Some(&name)) => (name, value),
                 (_, None) => return plan_err!("too many arguments for {}", usage()),
             };
@@ -84,14 +97,19 @@ impl<'a> Arguments<'a> {
         match self.get(name) {
             None => Ok(None),
             Some(&ScalarValue::Boolean(Some(value))) => Ok(Some(value)),
-            Some(other) => plan_err!("{}: {name} must be true or false, not {other}", self.function),
+            Some(other) => {
+                plan_err!("{}: {name} must be true or false, not {other}", self.function)
+            }
         }
     }
 
     /// A path or a list of paths, which must be given.
     pub fn paths(&self, name: &str) -> Result<Vec<String>> {
         self.get(name).and_then(texts).ok_or_else(|| {
-            plan_datafusion_err!("{}: {name} must be a quoted path or a list of them", self.function)
+            plan_datafusion_err!(
+                "{}: {name} must be a quoted path or a list of them",
+                self.function
+            )
         })
     }
 }

@@ -12,7 +12,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{
-    BinaryExpr, CaseExpr, CastExpr, Column, DynamicFilterPhysicalExpr, InListExpr, LikeExpr, Literal,
+    BinaryExpr, CaseExpr, CastExpr, Column, DynamicFilterPhysicalExpr, InListExpr, LikeExpr,
+    Literal,
 };
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 
@@ -42,7 +43,9 @@ pub trait Values: Sized {
     fn allowed_by(filter: &Expr, is_wanted: &dyn Fn(&Column) -> bool) -> Option<Self> {
         let of = |filter: &Expr| Self::allowed_by(filter, is_wanted);
         let is_column = |expr: &Expr| {
-            let cast = expr.downcast_ref::<CastExpr>().filter(|cast| Self::survives_cast(cast.cast_type()));
+            let cast = expr
+                .downcast_ref::<CastExpr>()
+                .filter(|cast| Self::survives_cast(cast.cast_type()));
             cast.map_or(expr, CastExpr::expr).downcast_ref().is_some_and(is_wanted)
         };
         if let Some(binary) = filter.downcast_ref::<BinaryExpr>() {
@@ -60,15 +63,20 @@ pub trait Values: Sized {
             Some(Self::union(values.collect::<Option<_>>()?))
         } else if let Some(like) = filter.downcast_ref::<LikeExpr>() {
             let is_plain = !like.negated() && !like.case_insensitive() && is_column(like.expr());
-            Self::starting_with(like_prefix(literal(like.pattern()).filter(|_| is_plain)?.try_as_str()??))
+            Self::starting_with(like_prefix(
+                literal(like.pattern()).filter(|_| is_plain)?.try_as_str()??,
+            ))
         } else if let Some(call) = filter.downcast_ref::<ScalarFunctionExpr>() {
             match (call.name(), call.args()) {
-                ("starts_with", [text, prefix]) if is_column(text) => Self::starting_with(literal(prefix)?.try_as_str()??.into()),
+                ("starts_with", [text, prefix]) if is_column(text) => {
+                    Self::starting_with(literal(prefix)?.try_as_str()??.into())
+                }
                 _ => None,
             }
         } else if let Some(case) = filter.downcast_ref::<CaseExpr>() {
             // A partitioned hash join sends one branch for each partition.
-            let branches = case.when_then_expr().iter().map(|(_, then)| then).chain(case.else_expr());
+            let branches =
+                case.when_then_expr().iter().map(|(_, then)| then).chain(case.else_expr());
             Some(Self::union(branches.map(of).collect::<Option<_>>()?))
         } else if let Some(dynamic) = filter.downcast_ref::<DynamicFilterPhysicalExpr>() {
             of(&dynamic.current().ok()?)
@@ -124,15 +132,25 @@ impl Values for Texts {
     }
 
     fn union(all: Vec<Self>) -> Self {
-        let (exact, prefixes): (Vec<_>, Vec<_>) = all.into_iter().map(|it| (it.exact, it.prefixes)).unzip();
-        Self { exact: exact.into_iter().flatten().collect(), prefixes: prefixes.into_iter().flatten().collect() }
+        let (exact, prefixes): (Vec<_>, Vec<_>) =
+            all.into_iter().map(|it| (it.exact, it.prefixes)).unzip();
+        Self {
+            exact: exact.into_iter().flatten().collect(),
+            prefixes: prefixes.into_iter().flatten().collect(),
+        }
     }
 
     fn intersection(self, other: Self) -> Self {
         let within = |these: &Self, those: &Self| {
-            let has_prefix = |text: &String| those.prefixes.iter().any(|prefix| text.starts_with(prefix));
+            let has_prefix =
+                |text: &String| those.prefixes.iter().any(|prefix| text.starts_with(prefix));
             Self {
-                exact: these.exact.iter().filter(|it| those.exact.contains(*it) || has_prefix(it)).cloned().collect(),
+                exact: these
+                    .exact
+                    .iter()
+                    .filter(|it| those.exact.contains(*it) || has_prefix(it))
+                    .cloned()
+                    .collect(),
                 prefixes: these.prefixes.iter().filter(|it| has_prefix(it)).cloned().collect(),
             }
         };
@@ -187,7 +205,10 @@ impl Values for Integers {
     fn intersection(self, other: Self) -> Self {
         let overlaps = self.0.iter().flat_map(|a| {
             let later = &other.0[other.0.partition_point(|b| b.end <= a.start)..];
-            later.iter().take_while(|b| b.start < a.end).map(|b| a.start.max(b.start)..a.end.min(b.end))
+            later
+                .iter()
+                .take_while(|b| b.start < a.end)
+                .map(|b| a.start.max(b.start)..a.end.min(b.end))
         });
         Self(overlaps.collect())
     }

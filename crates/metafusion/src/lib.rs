@@ -32,9 +32,10 @@ mod time_units;
 use std::sync::Arc;
 
 pub use datafusion;
+use datafusion::common::parquet_config::DFParquetWriterVersion;
 use datafusion::error::DataFusionError;
 use datafusion::execution::FunctionRegistry;
-use datafusion::prelude::SessionContext;
+use datafusion::prelude::{SessionConfig, SessionContext};
 pub use metafusion_lustre::{Error, Fid, IoMode, Monitor, Progress, Report, Table, Unreadable};
 pub use metafusion_schema as schema;
 
@@ -47,7 +48,9 @@ use self::settings::Settings;
 /// list of FIDs becomes look-ups.
 pub fn register(ctx: &SessionContext) {
     let state = ctx.state_ref();
-    if Settings::update(&mut state.write(), |settings| std::mem::replace(&mut settings.is_registered, true)) {
+    if Settings::update(&mut state.write(), |settings| {
+        std::mem::replace(&mut settings.is_registered, true)
+    }) {
         return;
     }
     lustre::register(ctx);
@@ -62,12 +65,27 @@ pub fn register(ctx: &SessionContext) {
     *bytes = (*bytes).max(8 << 20);
 }
 
+/// The settings that the `metafusion` program runs with. They mainly make Parquet quicker to
+/// write, and smaller, for FIDs, paths and times.
+pub fn session_config() -> SessionConfig {
+    let mut config = SessionConfig::new();
+    let parquet = &mut config.options_mut().execution.parquet;
+    // Version 2 stores differences, where a dictionary does not pay.
+    parquet.writer_version = DFParquetWriterVersion::V2_0;
+    parquet.dictionary_page_size_limit = 64 << 10;
+    parquet.compression = Some("snappy".into());
+    parquet.write_batch_size = 8192;
+    config
+}
+
 /// The monitor of `ctx`, which is attached on the first call.
 ///
 /// From then on a query that meets unreadable inodes succeeds without them, and it is up to the
 /// caller to ask for [`Monitor::take_report`]. The monitor also gives notices and progress.
 pub fn monitor(ctx: &SessionContext) -> Monitor {
-    Settings::update(&mut ctx.state_ref().write(), |settings| settings.monitor.get_or_insert_default().clone())
+    Settings::update(&mut ctx.state_ref().write(), |settings| {
+        settings.monitor.get_or_insert_default().clone()
+    })
 }
 
 /// The metafusion error behind a failed query, if that is the cause.

@@ -1,7 +1,9 @@
 use std::sync::Arc;
 
 use datafusion::common::{human_readable_size, resources_datafusion_err};
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
+use datafusion::execution::memory_pool::{
+    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
+};
 use metafusion_lustre::BoxError;
 
 /// A reader's share of the session's memory.

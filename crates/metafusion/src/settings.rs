@@ -55,7 +55,8 @@ impl ExtensionOptions for Settings {
         if key != "io" {
             return config_err!("there is no setting metafusion.{key}; there is metafusion.io");
         }
-        let Some(&(_, mode)) = IO_MODES.iter().find(|(name, _)| name.eq_ignore_ascii_case(value)) else {
+        let Some(&(_, mode)) = IO_MODES.iter().find(|(name, _)| name.eq_ignore_ascii_case(value))
+        else {
             return config_err!("metafusion.io is 'auto', 'direct' or 'buffered', not '{value}'");
         };
         self.io_mode = mode;
@@ -65,7 +66,10 @@ impl ExtensionOptions for Settings {
     fn entries(&self) -> Vec<ConfigEntry> {
         vec![ConfigEntry {
             key: "metafusion.io".into(),
-            value: IO_MODES.iter().find(|(_, mode)| *mode == self.io_mode).map(|&(name, _)| name.into()),
+            value: IO_MODES
+                .iter()
+                .find(|(_, mode)| *mode == self.io_mode)
+                .map(|&(name, _)| name.into()),
             description: "Whether devices are read 'direct' or 'buffered'. With 'auto', block devices are \
                           read direct and image files buffered.",
         }]

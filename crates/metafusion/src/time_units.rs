@@ -6,7 +6,9 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
-use datafusion::arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType};
+use datafusion::arrow::datatypes::{
+    DataType, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType,
+};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, ScalarValue};
@@ -25,20 +27,28 @@ impl FunctionRewrite for KeepColumnUnit {
         "keep_column_time_unit"
     }
 
-    fn rewrite(&self, expr: Expr, schema: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
+    fn rewrite(
+        &self,
+        expr: Expr,
+        schema: &DFSchema,
+        _: &ConfigOptions,
+    ) -> Result<Transformed<Expr>> {
         let compare = |left: &Expr, op, right: &Expr| narrowed(left, op, right, schema);
         let rewritten = match &expr {
             Expr::BinaryExpr(it) => compare(&it.left, it.op, &it.right),
             Expr::Between(it) if is_microseconds(&it.expr, schema) => {
                 let bound = |op, bound: &Expr| {
-                    compare(&it.expr, op, bound).unwrap_or_else(|| binary_expr(*it.expr.clone(), op, bound.clone()))
+                    compare(&it.expr, op, bound)
+                        .unwrap_or_else(|| binary_expr(*it.expr.clone(), op, bound.clone()))
                 };
                 let within = bound(Operator::GtEq, &it.low).and(bound(Operator::LtEq, &it.high));
                 Some(if it.negated { !within } else { within })
             }
             Expr::InList(it) if it.list.len() <= 100 => {
                 let tests = it.list.iter().map(|item| compare(&it.expr, Operator::Eq, item));
-                let any = tests.collect::<Option<Vec<_>>>().and_then(|tests| tests.into_iter().reduce(Expr::or));
+                let any = tests
+                    .collect::<Option<Vec<_>>>()
+                    .and_then(|tests| tests.into_iter().reduce(Expr::or));
                 any.map(|any| if it.negated { !any } else { any })
             }
             _ => None,
@@ -58,14 +68,21 @@ fn narrowed(left: &Expr, op: Operator, right: &Expr, schema: &DFSchema) -> Optio
         return None;
     }
     if !is_microseconds(left, schema) {
-        let left_in = |rounding| is_microseconds(right, schema).then(|| to_microseconds(left, right, rounding, schema))?;
+        let left_in = |rounding| {
+            is_microseconds(right, schema)
+                .then(|| to_microseconds(left, right, rounding, schema))?
+        };
         return match op {
             Minus => Some(left_in(Rounding::Down)? - right.clone()),
-            _ => is_microseconds(right, schema).then(|| narrowed(right, op.swap()?, left, schema))?,
+            _ => {
+                is_microseconds(right, schema).then(|| narrowed(right, op.swap()?, left, schema))?
+            }
         };
     }
     // Rounding the right way keeps a comparison exact.
-    let against = |op, rounding| Some(binary_expr(left.clone(), op, to_microseconds(right, left, rounding, schema)?));
+    let against = |op, rounding| {
+        Some(binary_expr(left.clone(), op, to_microseconds(right, left, rounding, schema)?))
+    };
     match op {
         Lt | GtEq => against(op, Rounding::Up),
         LtEq | Gt | Minus => against(op, Rounding::Down),
@@ -77,7 +94,12 @@ fn narrowed(left: &Expr, op: Operator, right: &Expr, schema: &DFSchema) -> Optio
 }
 
 /// `expr` in microseconds, if it is a constant that DataFusion would take as nanoseconds.
-fn to_microseconds(expr: &Expr, column: &Expr, rounding: Rounding, schema: &DFSchema) -> Option<Expr> {
+fn to_microseconds(
+    expr: &Expr,
+    column: &Expr,
+    rounding: Rounding,
+    schema: &DFSchema,
+) -> Option<Expr> {
     if expr.any_column_refs() || expr.is_volatile() {
         return None;
     }
@@ -97,11 +119,16 @@ fn to_microseconds(expr: &Expr, column: &Expr, rounding: Rounding, schema: &DFSc
     // A literal that nanoseconds cannot hold must never become them.
     let is_beyond = |value: &ScalarValue| value.cast_to(&nanoseconds).is_err();
     Some(match inner {
-        _ if inner.get_type(schema).ok()? == DataType::Date32 => cast(inner.clone(), DataType::Timestamp(TimeUnit::Microsecond, zone)),
-        Expr::Literal(value, _) if is_beyond(value) => cast(inner.clone(), DataType::Timestamp(TimeUnit::Microsecond, zone)),
+        _ if inner.get_type(schema).ok()? == DataType::Date32 => {
+            cast(inner.clone(), DataType::Timestamp(TimeUnit::Microsecond, zone))
+        }
+        Expr::Literal(value, _) if is_beyond(value) => {
+            cast(inner.clone(), DataType::Timestamp(TimeUnit::Microsecond, zone))
+        }
         _ => {
             let signature = Signature::any(1, Volatility::Immutable);
-            ScalarUDF::new_from_impl(Round { rounding, signature }).call(vec![cast(expr.clone(), nanoseconds)])
+            ScalarUDF::new_from_impl(Round { rounding, signature })
+                .call(vec![cast(expr.clone(), nanoseconds)])
         }
     })
 }
@@ -138,9 +165,11 @@ impl ScalarUDFImpl for Round {
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let times = args.args[0].to_array(args.number_rows)?;
-        let rounded = times.as_primitive::<TimestampNanosecondType>().unary::<_, TimestampMicrosecondType>(|time| {
-            time.div_euclid(1000) + i64::from(self.rounding == Rounding::Up && time % 1000 != 0)
-        });
+        let rounded = times
+            .as_primitive::<TimestampNanosecondType>()
+            .unary::<_, TimestampMicrosecondType>(|time| {
+                time.div_euclid(1000) + i64::from(self.rounding == Rounding::Up && time % 1000 != 0)
+            });
         Ok(ColumnarValue::Array(Arc::new(rounded.with_data_type(args.return_type().clone()))))
     }
 }

@@ -15,7 +15,8 @@ use datafusion::error::Result;
 
 use super::Format;
 
-static JSON: LazyLock<EncoderOptions> = LazyLock::new(|| EncoderOptions::default().with_explicit_nulls(true));
+static JSON: LazyLock<EncoderOptions> =
+    LazyLock::new(|| EncoderOptions::default().with_explicit_nulls(true));
 static TEXT: FormatOptions = FormatOptions::new().with_display_error(false);
 
 type Write<'a> = Box<dyn FnMut(usize, &mut Vec<u8>) -> Result<(), ArrowError> + 'a>;
@@ -99,7 +100,9 @@ fn general<'a>(field: &'a FieldRef, column: &'a ArrayRef, is_csv: bool) -> Resul
 #[inline]
 fn is_plain(text: &[u8], is_csv: bool) -> bool {
     let special = if is_csv { b',' } else { b'\\' };
-    !text.iter().fold(false, |found, &byte| found | (byte < b' ') | (byte == b'"') | (byte == special))
+    !text
+        .iter()
+        .fold(false, |found, &byte| found | (byte < b' ') | (byte == b'"') | (byte == special))
 }
 
 /// In CSV an empty text is quoted, to tell it from NULL.
@@ -152,13 +155,23 @@ fn whole_seconds(microseconds: i64) -> Option<[u8; 20]> {
     if microseconds % 1_000_000 != 0 || !(YEAR_1000..YEAR_10000).contains(&seconds) {
         return None;
     }
-    let (days, time) = ((seconds.div_euclid(86_400) + DAYS_TO_1970) as u32, seconds.rem_euclid(86_400) as u32);
+    let (days, time) =
+        ((seconds.div_euclid(86_400) + DAYS_TO_1970) as u32, seconds.rem_euclid(86_400) as u32);
     let (century, day_of_century) = ((4 * days + 3) / 146_097, (4 * days + 3) % 146_097 / 4);
-    let (year, day_of_year) = ((4 * day_of_century + 3) / 1461, (4 * day_of_century + 3) % 1461 / 4);
+    let (year, day_of_year) =
+        ((4 * day_of_century + 3) / 1461, (4 * day_of_century + 3) % 1461 / 4);
     let (month, day) = ((5 * day_of_year + 2) / 153 + 3, (5 * day_of_year + 2) % 153 / 5 + 1);
     let (year, month) = (100 * century + year + u32::from(month > 12), (month - 1) % 12 + 1);
     let mut text = *b"0000-00-00T00:00:00Z";
-    for (at, pair) in [(0, year / 100), (2, year % 100), (5, month), (8, day), (11, time / 3600), (14, time / 60 % 60), (17, time % 60)] {
+    for (at, pair) in [
+        (0, year / 100),
+        (2, year % 100),
+        (5, month),
+        (8, day),
+        (11, time / 3600),
+        (14, time / 60 % 60),
+        (17, time % 60),
+    ] {
         text[at] += (pair / 10) as u8;
         text[at + 1] += (pair % 10) as u8;
     }
@@ -173,8 +186,10 @@ mod tests {
 
     #[test]
     fn times_read_as_arrow_writes_them() {
-        let seconds = (-30_610_224_000..253_402_300_800).step_by(5_000_011).chain([-1, 0, 951_782_400]);
-        let times = TimestampMicrosecondArray::from_iter_values(seconds.map(|it| it * 1_000_000)).with_timezone("UTC");
+        let seconds =
+            (-30_610_224_000..253_402_300_800).step_by(5_000_011).chain([-1, 0, 951_782_400]);
+        let times = TimestampMicrosecondArray::from_iter_values(seconds.map(|it| it * 1_000_000))
+            .with_timezone("UTC");
         let formatter = ArrayFormatter::try_new(&times, &TEXT).unwrap();
         for (row, &time) in times.values().iter().enumerate() {
             assert_eq!(whole_seconds(time).unwrap(), formatter.value(row).to_string().as_bytes());

@@ -35,7 +35,9 @@ pub fn as_first(rows: &[u8], format: Format) -> &[u8] {
 pub fn rows(batch: &RecordBatch, format: Format) -> Result<Vec<u8>> {
     let schema = batch.schema();
     let columns = schema.fields().iter().zip(batch.columns());
-    let mut cells = columns.map(|(field, column)| Cell::new(field, column, format)).collect::<Result<Vec<_>>>()?;
+    let mut cells = columns
+        .map(|(field, column)| Cell::new(field, column, format))
+        .collect::<Result<Vec<_>>>()?;
     // What comes before each value, after a row, and in place of NULL.
     let before = schema.fields().iter().enumerate().map(|(index, field)| {
         let mut text = match (format, index) {

@@ -35,11 +35,17 @@ pub enum Format {
 /// Writes a line to standard error. It may hold names from a disk, which must not steer the
 /// terminal.
 pub fn tell(message: impl Display) {
-    let lines: Vec<_> = message.to_string().lines().map(|line| table::printable(line).into_owned()).collect();
+    let lines: Vec<_> =
+        message.to_string().lines().map(|line| table::printable(line).into_owned()).collect();
     let _ = writeln!(io::stderr(), "metafusion: {}", lines.join("\n"));
 }
 
-pub async fn print(plan: Arc<dyn ExecutionPlan>, context: Arc<TaskContext>, format: Format, bar: ProgressBar) -> Result<()> {
+pub async fn print(
+    plan: Arc<dyn ExecutionPlan>,
+    context: Arc<TaskContext>,
+    format: Format,
+    bar: ProgressBar,
+) -> Result<()> {
     let (schema, threads) = (plan.schema(), context.session_config().target_partitions());
     let mut batches = execute_stream(plan, context)?;
     let shares_terminal = io::stdout().is_terminal();

@@ -22,10 +22,15 @@ pub struct TablePrinter {
 
 impl TablePrinter {
     pub fn new(schema: &Schema) -> Self {
-        let header: Vec<String> = schema.fields().iter().map(|field| printable(field.name()).into()).collect();
+        let header: Vec<String> =
+            schema.fields().iter().map(|field| printable(field.name()).into()).collect();
         Self {
             widths: header.iter().map(|name| name.width()).collect(),
-            is_numeric: schema.fields().iter().map(|field| field.data_type().is_numeric()).collect(),
+            is_numeric: schema
+                .fields()
+                .iter()
+                .map(|field| field.data_type().is_numeric())
+                .collect(),
             is_plan: header == ["plan_type", "plan"],
             has_begun: false,
             held: vec![header],
@@ -35,20 +40,27 @@ impl TablePrinter {
     /// Takes more rows, and gives the text that is ready.
     pub fn add(&mut self, batch: &RecordBatch) -> Result<String> {
         let options = FormatOptions::new().with_null("NULL");
-        let columns = batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options));
+        let columns =
+            batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options));
         let columns = columns.collect::<Result<Vec<_>, _>>()?;
         for row in 0..batch.num_rows() {
             let cells = columns.iter().map(|column| column.value(row).to_string());
             if self.is_plan {
                 let cells: Vec<_> = cells.collect();
                 for line in 0..cells.iter().map(|cell| cell.lines().count()).max().unwrap_or(0) {
-                    self.hold(cells.iter().map(|cell| cell.lines().nth(line).unwrap_or_default().into()));
+                    self.hold(
+                        cells.iter().map(|cell| cell.lines().nth(line).unwrap_or_default().into()),
+                    );
                 }
             } else {
                 self.hold(cells);
             }
         }
-        Ok(if self.has_begun || self.held.len() > ROWS_BEFORE_PRINTING { self.release() } else { String::new() })
+        Ok(if self.has_begun || self.held.len() > ROWS_BEFORE_PRINTING {
+            self.release()
+        } else {
+            String::new()
+        })
     }
 
     pub fn finish(mut self) -> String {
@@ -56,7 +68,9 @@ impl TablePrinter {
     }
 
     fn hold(&mut self, cells: impl Iterator<Item = String>) {
-        let cells: Vec<_> = cells.map(|cell| if let Cow::Owned(safe) = printable(&cell) { safe } else { cell }).collect();
+        let cells: Vec<_> = cells
+            .map(|cell| if let Cow::Owned(safe) = printable(&cell) { safe } else { cell })
+            .collect();
         for (width, cell) in self.widths.iter_mut().zip(&cells) {
             // One huge value must not pad every other row to its width.
             *width = (*width).max(cell.width().min(if self.is_plan { usize::MAX } else { 200 }));
@@ -69,9 +83,11 @@ impl TablePrinter {
         for cells in std::mem::take(&mut self.held) {
             let is_header = !std::mem::replace(&mut self.has_begun, true);
             text.extend(is_header.then(|| self.rule()));
-            for ((cell, width), &is_numeric) in cells.iter().zip(&self.widths).zip(&self.is_numeric) {
+            for ((cell, width), &is_numeric) in cells.iter().zip(&self.widths).zip(&self.is_numeric)
+            {
                 let padding = std::iter::repeat_n(' ', width.saturating_sub(cell.width()));
-                let (before, after) = if is_numeric { ("", cell.as_str()) } else { (cell.as_str(), "") };
+                let (before, after) =
+                    if is_numeric { ("", cell.as_str()) } else { (cell.as_str(), "") };
                 text.extend(["| ", before]);
                 text.extend(padding);
                 text.extend([after, " "]);
@@ -83,7 +99,8 @@ impl TablePrinter {
     }
 
     fn rule(&self) -> String {
-        self.widths.iter().map(|width| format!("+{}", "-".repeat(width + 2))).collect::<String>() + "+\n"
+        self.widths.iter().map(|width| format!("+{}", "-".repeat(width + 2))).collect::<String>()
+            + "+\n"
     }
 }
 
@@ -95,7 +112,9 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     let mut safe = String::new();
     for character in text.chars() {
         if character.is_control() {
-            safe.extend(character.encode_utf8(&mut [0; 4]).bytes().map(|byte| format!("\\x{byte:02X}")));
+            safe.extend(
+                character.encode_utf8(&mut [0; 4]).bytes().map(|byte| format!("\\x{byte:02X}")),
+            );
         } else {
             safe.push(character);
         }

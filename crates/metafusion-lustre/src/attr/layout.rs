@@ -148,7 +148,8 @@ pub struct Component<'a> {
 impl<'a> Component<'a> {
     #[inline(always)]
     fn parse(entry: &'a Entry, value: &'a [u8], is_instantiated: bool) -> Result<Self, Corrupt> {
-        let mut component = Self { entry, striping: None, pool: None, is_instantiated, objects: &[] };
+        let mut component =
+            Self { entry, striping: None, pool: None, is_instantiated, objects: &[] };
         let has_pool = match magic(value)? {
             MAGIC_V1 => false,
             MAGIC_V3 | MAGIC_OST_LIST => true,
@@ -227,7 +228,8 @@ impl<'a> Layout<'a> {
         let mut layout = Self { value, entries: None, is_template, mirror_count: 1 };
         match magic(value)? {
             MAGIC_COMPOSITE | MAGIC_SELF_EXTENDING => {
-                let (header, rest) = CompositeHeader::ref_from_prefix(value).map_err(|_| MALFORMED)?;
+                let (header, rest) =
+                    CompositeHeader::ref_from_prefix(value).map_err(|_| MALFORMED)?;
                 let (entries, _) =
                     <[Entry]>::ref_from_prefix_with_elems(rest, header.entry_count.get().into())
                         .map_err(|_| MALFORMED)?;

@@ -44,8 +44,14 @@ pub fn is_name(name: &[u8]) -> bool {
     };
     // Eight bytes at a time. The last word overlaps the one before.
     match name.last_chunk() {
-        Some(last) => !has_separator(last) && !name.as_chunks().0.iter().any(has_separator) && name.len() <= MAX_NAME_LEN,
-        None => !matches!(name, b"" | b"." | b"..") && !name.iter().any(|byte| matches!(byte, b'/' | 0)),
+        Some(last) => {
+            !has_separator(last)
+                && !name.as_chunks().0.iter().any(has_separator)
+                && name.len() <= MAX_NAME_LEN
+        }
+        None => {
+            !matches!(name, b"" | b"." | b"..") && !name.iter().any(|byte| matches!(byte, b'/' | 0))
+        }
     }
 }
 
@@ -91,7 +97,14 @@ mod tests {
 
     #[test]
     fn impossible_counts_and_names_are_refused() {
-        for (count, name) in [(u32::MAX, &b"f"[..]), (1, b"a/b"), (1, b"a long name/"), (1, b"a\0 long name"), (1, b".."), (1, b"")] {
+        for (count, name) in [
+            (u32::MAX, &b"f"[..]),
+            (1, b"a/b"),
+            (1, b"a long name/"),
+            (1, b"a\0 long name"),
+            (1, b".."),
+            (1, b""),
+        ] {
             let value = value([MAGIC, count].map(u32::to_le_bytes), name);
             assert_eq!(visit(&value, |_, _| {}), Err(MALFORMED));
         }

@@ -5,6 +5,7 @@ use metafusion_ldiskfs::Corrupt;
 use crate::Fid;
 
 pub const AGENT: u32 = 0x2;
+pub const REMOTE_PARENT: u32 = 0x4;
 pub const ORPHAN: u32 = 0x10;
 pub const ENCRYPTED: u32 = 0x20;
 const KNOWN_FLAGS: u32 = 0x3F;
@@ -24,7 +25,9 @@ impl Lma {
         };
         let incompat = u32::from_le_bytes([a, b, c, d]);
         if incompat & !KNOWN_FLAGS != 0 {
-            return Err(Corrupt("its FID attribute (trusted.lma) has an unknown incompatible flag"));
+            return Err(Corrupt(
+                "its FID attribute (trusted.lma) has an unknown incompatible flag",
+            ));
         }
         Ok(Self { incompat, fid: Fid::from_le(fid) })
     }

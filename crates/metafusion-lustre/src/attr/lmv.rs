@@ -22,7 +22,9 @@ pub struct Lmv {
 impl Lmv {
     /// Gives `None` for a foreign directory, which has no shards.
     pub fn parse(value: &[u8]) -> Result<Option<Self>, Corrupt> {
-        let word = |at: usize| value.as_chunks().0.get(at).copied().map(u32::from_le_bytes).ok_or(MALFORMED);
+        let word = |at: usize| {
+            value.as_chunks().0.get(at).copied().map(u32::from_le_bytes).ok_or(MALFORMED)
+        };
         let is_shard = match word(0)? {
             MASTER_MAGIC => false,
             SHARD_MAGIC => true,

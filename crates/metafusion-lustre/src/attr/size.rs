@@ -40,8 +40,15 @@ pub struct Hsm {
 
 impl Hsm {
     /// The names that `lfs hsm_state` gives to the flags, from the lowest bit up.
-    pub const FLAG_NAMES: [&str; 7] =
-        ["exists", "dirty", "released", "archived", "never_release", "never_archive", "lost_from_hsm"];
+    pub const FLAG_NAMES: [&str; 7] = [
+        "exists",
+        "dirty",
+        "released",
+        "archived",
+        "never_release",
+        "never_archive",
+        "lost_from_hsm",
+    ];
 
     pub fn parse(value: &[u8]) -> Result<Self, Corrupt> {
         let too_short = |_| Corrupt("its archive attribute (trusted.hsm) is too short");

@@ -41,7 +41,8 @@ impl Decoder {
             None => Lma::default(),
         };
         let row = rows.push_mut(InodeRow::new(position, inode));
-        (row.fid, row.lma_incompat, row.has_link) = (fid, incompat as u8, attributes.link.is_some());
+        (row.fid, row.lma_incompat, row.has_link) =
+            (fid, incompat as u8, attributes.link.is_some());
         let is_plainly_a_users = fid.is_normal()
             && row.has_link
             && incompat & (lma::AGENT | lma::ORPHAN) == 0

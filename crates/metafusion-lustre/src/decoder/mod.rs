@@ -98,7 +98,8 @@ impl Decoder {
         records: &mut Records,
     ) -> Result<()> {
         let mut count = 0;
-        let outcome = self.decode(mdts.at(position), position, inodes.inspect(|_| count += 1), None, records);
+        let outcome =
+            self.decode(mdts.at(position), position, inodes.inspect(|_| count += 1), None, records);
         self.tally[Counter::InodesRead] += count;
         outcome
     }
@@ -116,7 +117,12 @@ impl Decoder {
         let unwanted = (wanted.len() - wanted.count_set_bits()) as u64;
         self.tally[Counter::InodesRead] += unwanted;
         self.tally[Counter::Filtered] += unwanted;
-        self.add(mdts, position, chunk.inodes().zip(wanted).filter(|it| it.1).map(|it| it.0), records)
+        self.add(
+            mdts,
+            position,
+            chunk.inodes().zip(wanted).filter(|it| it.1).map(|it| it.0),
+            records,
+        )
     }
 
     /// Reads the attribute blocks that inodes wait for, in the order of the device.
@@ -127,13 +133,21 @@ impl Decoder {
         for inodes in waiting.chunk_by(|a, b| a.at.mdt == b.at.mdt) {
             let mdt = mdts.at(inodes[0].at.mdt);
             let mut outcome = Ok(());
-            let read = mdt.fs.read_blocks(inodes.iter().map(|it| (it.block, it)), |inode, block| {
-                let raw = (inode.at.inode, &bytes[inode.start..][..mdt.fs.superblock().inode_size]);
-                if outcome.is_ok() {
-                    outcome = self.decode(mdt, inode.at.mdt, std::iter::once(raw), Some(block), records);
-                }
-                Ok(())
-            });
+            let read =
+                mdt.fs.read_blocks(inodes.iter().map(|it| (it.block, it)), |inode, block| {
+                    let raw =
+                        (inode.at.inode, &bytes[inode.start..][..mdt.fs.superblock().inode_size]);
+                    if outcome.is_ok() {
+                        outcome = self.decode(
+                            mdt,
+                            inode.at.mdt,
+                            std::iter::once(raw),
+                            Some(block),
+                            records,
+                        );
+                    }
+                    Ok(())
+                });
             read.map_err(|cause| mdt.failure(cause))?;
             outcome?;
         }
@@ -157,7 +171,9 @@ impl Decoder {
         for (inode, raw) in inodes {
             let at = Location { mdt: position, inode };
             let outcome = self.survey(mdt, inode, raw, block, &mut found);
-            if let Err(stop) = outcome.and_then(|it| self.identify(mdt, marks, position, it, &mut records.inodes)) {
+            if let Err(stop) =
+                outcome.and_then(|it| self.identify(mdt, marks, position, it, &mut records.inodes))
+            {
                 found.truncate(records.inodes.len() - first);
                 self.give_up(mdt, at, raw, stop)?;
             }
@@ -166,7 +182,8 @@ impl Decoder {
         loop {
             let lengths = records.lengths();
             let (needs, defers) = (self.needs, self.lacking_names.is_some());
-            let stops = Stages { mdt, found: &found, first, records, scratch: &mut self.scratch }.run(needs, defers);
+            let stops = Stages { mdt, found: &found, first, records, scratch: &mut self.scratch }
+                .run(needs, defers);
             if stops.is_empty() {
                 return Ok(());
             }
@@ -220,7 +237,8 @@ impl Decoder {
                         || misses(attributes.hsm, Needs::HSM)
                 }
                 FileType::Directory => {
-                    misses(attributes.lov, Needs::COMPONENTS) || misses(attributes.lmv, Needs::ANY_LMV)
+                    misses(attributes.lov, Needs::COMPONENTS)
+                        || misses(attributes.lmv, Needs::ANY_LMV)
                 }
                 _ => false,
             }

@@ -94,7 +94,11 @@ impl Stages<'_> {
                 let mut count = 0;
                 if let Some(value) = found.attributes.link {
                     let value = self.mdt.fs.xattr_bytes(value, self.scratch)?;
-                    count = link::visit(value, #[inline(always)] |parent, name| records.add_name(owner as u32, parent, name))?;
+                    count = link::visit(
+                        value,
+                        #[inline(always)]
+                        |parent, name| records.add_name(owner as u32, parent, name),
+                    )?;
                 }
                 let row = &mut records.inodes[owner];
                 row.lacks_names = count != row.name_count();
@@ -113,7 +117,9 @@ impl Stages<'_> {
         let own = || Size::exact(inode.size(), inode.sectors(fs.superblock().block_size));
         let size = if inode.file_type() == FileType::File {
             let data = match attributes.lov {
-                Some(value) => Layout::parse(fs.xattr_bytes(value, self.scratch)?, false)?.data_place()?,
+                Some(value) => {
+                    Layout::parse(fs.xattr_bytes(value, self.scratch)?, false)?.data_place()?
+                }
                 None => DataPlace::Nowhere,
             };
             let som = match attributes.som {
@@ -137,7 +143,9 @@ impl Stages<'_> {
         let details = self.records.details.push_mut(Details {
             birth_time: inode.birth_time(),
             // Lustre stores an already encoded number as the minor.
-            device_number: inode.device_number().map(|(_, minor)| (minor >> 8 & 0xFF, minor & 0xFF)),
+            device_number: inode
+                .device_number()
+                .map(|(_, minor)| (minor >> 8 & 0xFF, minor & 0xFF)),
             target,
             ..Details::default()
         });
@@ -151,32 +159,42 @@ impl Stages<'_> {
     }
 
     #[inline(always)]
-    fn layout(&mut self, Found { inode, attributes }: &Found, owner: usize, needs: Needs) -> Result<(), Stop> {
+    fn layout(
+        &mut self,
+        Found { inode, attributes }: &Found,
+        owner: usize,
+        needs: Needs,
+    ) -> Result<(), Stop> {
         let Some(value) = attributes.lov else { return Ok(()) };
         let is_file = inode.file_type() == FileType::File;
         let layout = Layout::parse(self.mdt.fs.xattr_bytes(value, self.scratch)?, !is_file)?;
         let Records { components, objects, details, .. } = &mut *self.records;
         let (first_component, first_object, mut index) = (components.len(), objects.len(), 0);
-        layout.visit(#[inline(always)] |component| {
-            let owner = owner as u32;
-            if needs.any(Needs::COMPONENTS) {
-                components.push(ComponentRow {
-                    owner,
-                    index,
-                    entry: *component.entry,
-                    striping: component.striping.copied(),
-                    pool: component.pool.copied(),
-                    first_ost: component.first_ost(),
-                    is_instantiated: component.is_instantiated,
-                });
-            }
-            if needs.any(Needs::OBJECTS) {
-                for (stripe, &object) in (0..).zip(component.objects).filter(|(_, it)| it.exists()) {
-                    objects.push(ObjectRow { owner, component: index, stripe, object });
+        layout.visit(
+            #[inline(always)]
+            |component| {
+                let owner = owner as u32;
+                if needs.any(Needs::COMPONENTS) {
+                    components.push(ComponentRow {
+                        owner,
+                        index,
+                        entry: *component.entry,
+                        striping: component.striping.copied(),
+                        pool: component.pool.copied(),
+                        first_ost: component.first_ost(),
+                        is_instantiated: component.is_instantiated,
+                    });
                 }
-            }
-            index += 1;
-        })?;
+                if needs.any(Needs::OBJECTS) {
+                    for (stripe, &object) in
+                        (0..).zip(component.objects).filter(|(_, it)| it.exists())
+                    {
+                        objects.push(ObjectRow { owner, component: index, stripe, object });
+                    }
+                }
+                index += 1;
+            },
+        )?;
         if let Some(details) = details.get_mut(owner).filter(|_| is_file) {
             details.mirror_count = Some(layout.mirror_count);
             details.components = first_component..components.len();
@@ -187,7 +205,12 @@ impl Stages<'_> {
 
     /// Notes the blocks of the directories whose entries will be read.
     #[inline(always)]
-    fn blocks(&mut self, Found { inode, .. }: &Found, owner: usize, needs: Needs) -> Result<(), Stop> {
+    fn blocks(
+        &mut self,
+        Found { inode, .. }: &Found,
+        owner: usize,
+        needs: Needs,
+    ) -> Result<(), Stop> {
         if inode.file_type() != FileType::Directory {
             return Ok(());
         }

@@ -13,7 +13,10 @@ use crate::{Error, Fid, Mdts, Result};
 ///
 /// The result is NULL for a FID that a client cannot list, and for one whose paths cross an MDT
 /// that was not given. A shard has the path of its striped directory.
-pub fn fid2path<'a>(mdts: &Mdts, texts: impl Iterator<Item = Option<&'a str>>) -> Result<ListArray> {
+pub fn fid2path<'a>(
+    mdts: &Mdts,
+    texts: impl Iterator<Item = Option<&'a str>>,
+) -> Result<ListArray> {
     let mut asked = Vec::new();
     let mut rows = 0;
     for text in texts {
@@ -46,7 +49,8 @@ pub fn fid2path<'a>(mdts: &Mdts, texts: impl Iterator<Item = Option<&'a str>>) -
     }
 
     let all_given = mdts.left_out()?.is_empty();
-    let (mut column, mut nulls) = (TextColumn::with_capacity(rows, 64), NullBufferBuilder::new(rows));
+    let (mut column, mut nulls) =
+        (TextColumn::with_capacity(rows, 64), NullBufferBuilder::new(rows));
     let (mut lengths, mut paths) = (Vec::with_capacity(rows), Vec::new());
     for position in positions {
         paths.clear();
@@ -54,7 +58,8 @@ pub fn fid2path<'a>(mdts: &Mdts, texts: impl Iterator<Item = Option<&'a str>>) -
             let (inode, names) = (&records.inodes[owner as usize], names_of[owner as usize]);
             let is_whole = names.iter().all(|name| name.place != Place::Beyond)
                 && (all_given || names.len() >= inode.name_count() as usize);
-            let listed = names.iter().filter(|name| is_whole && matches!(name.place, Place::Listed(_)));
+            let listed =
+                names.iter().filter(|name| is_whole && matches!(name.place, Place::Listed(_)));
             paths.extend(listed.map(|name| match records.path_of(name) {
                 [master, _] if inode.role == Role::Shard => [&master[..master.len() - 1], &[]],
                 path => path,

@@ -16,6 +16,7 @@ use parking_lot::{Mutex, RwLock};
 use self::directory_table::DirectoryTable;
 pub use self::fid2path::fid2path;
 pub use self::path2fid::path2fid;
+use self::place::Rent;
 pub(crate) use self::recover::Recovered;
 use self::recover::RecoveryMemo;
 pub use self::select::PathPattern;
@@ -23,12 +24,15 @@ use crate::memory::Claim;
 use crate::records::Location;
 use crate::{Fid, MemoryPool};
 
+type Census = (Vec<(Fid, Location)>, Claim);
+
 /// What one query has learnt of the tree.
 pub(crate) struct Namespace {
     /// It is only a cache: when memory is short, it is swapped for an empty one.
     directories: Mutex<Arc<RwLock<DirectoryTable>>>,
     /// Every directory by FID, made only if the object indexes fail to find one.
-    census: Mutex<Option<(Vec<(Fid, Location)>, Claim)>>,
+    census: Mutex<Option<Census>>,
+    rent: Mutex<Rent>,
     recovery: Mutex<RecoveryMemo>,
 }
 
@@ -37,6 +41,7 @@ impl Namespace {
         Self {
             directories: Mutex::new(Arc::new(RwLock::new(DirectoryTable::new(Claim::new(memory))))),
             census: Mutex::default(),
+            rent: Mutex::default(),
             recovery: Mutex::default(),
         }
     }

@@ -6,6 +6,7 @@ use arrow_array::StringArray;
 use metafusion_ldiskfs::OwnedInode;
 use metafusion_schema::short_texts;
 use metafusion_schema::text::unescape;
+use parking_lot::Mutex;
 
 use super::entries::sorted;
 use crate::attr::lmv::parse_shard_name;
@@ -15,23 +16,34 @@ use crate::records::{InodeRow, Location, Needs, Records, Role};
 use crate::target::Home;
 use crate::{Fid, Mdts, Result};
 
+/// How many paths a thread takes at a time.
+const PATHS_PER_THREAD: usize = 128;
+
 /// The FID at each path, which starts at the file system's root.
 ///
 /// The result is NULL where a client would find nothing, and where the way crosses an MDT that
 /// was not given. Symbolic links are not followed.
-pub fn path2fid<'a>(mdts: &Mdts, texts: impl Iterator<Item = Option<&'a str>>) -> Result<StringArray> {
+pub fn path2fid<'a>(
+    mdts: &Mdts,
+    texts: impl Iterator<Item = Option<&'a str>>,
+) -> Result<StringArray> {
     let paths: Vec<_> = texts.map(|text| text.map(unescape)).collect();
     // In this order, each path shares most of its way with the one before.
     let mut order: Vec<usize> = (0..paths.len()).collect();
     order.sort_unstable_by_key(|&row| &paths[row]);
-    let (mut resolver, mut fids) = (Resolver::new(mdts), vec![None; paths.len()]);
-    for row in order {
-        if let Some(path) = paths[row].as_ref().filter(|path| !path.is_empty()) {
-            fids[row] = resolver.resolve(path)?.map(|inode| inode.fid);
+    let fids = Mutex::new(vec![None; paths.len()]);
+    mdts.in_parallel(order.chunks(PATHS_PER_THREAD), |rows| {
+        let mut resolver = Resolver::new(mdts);
+        for &row in rows {
+            if let Some(path) = paths[row].as_ref().filter(|path| !path.is_empty()) {
+                let fid = resolver.resolve(path)?.map(|inode| inode.fid);
+                fids.lock()[row] = fid;
+            }
         }
-    }
+        Ok(())
+    })?;
     let write = |fid: Option<Fid>, out: &mut _| fid.map_or(0, |fid| fid.write(out));
-    Ok(short_texts::<_, { Fid::TEXT_ROOM }>(fids.into_iter(), write))
+    Ok(short_texts::<_, { Fid::TEXT_ROOM }>(fids.into_inner().into_iter(), write))
 }
 
 /// One inode on a path.
@@ -83,7 +95,8 @@ impl<'a> Resolver<'a> {
     }
 
     fn root(&mut self) -> Result<Option<Stop>> {
-        let Some((position, mdt)) = self.mdts.enumerate().find(|(_, mdt)| mdt.name.index == 0) else {
+        let Some((position, mdt)) = self.mdts.enumerate().find(|(_, mdt)| mdt.name.index == 0)
+        else {
             self.mdts.note_left_out(0, "the paths that cross it are NULL");
             return Ok(None);
         };
@@ -107,7 +120,9 @@ impl<'a> Resolver<'a> {
                 _ => link::unescape_ciphertext(name).into(),
             };
             let (at, mdt) = (holder.row.at, self.mdts.at(holder.row.at.mdt));
-            if let Some(inode) = mdt.salvage(at.inode, mdt.fs.lookup(&holder.inode.view(), &stored))?.flatten() {
+            if let Some(inode) =
+                mdt.salvage(at.inode, mdt.fs.lookup(&holder.inode.view(), &stored))?.flatten()
+            {
                 child = Some(Location { inode, ..at });
                 break;
             }
@@ -152,7 +167,12 @@ impl<'a> Resolver<'a> {
             return Ok(None);
         };
         self.records.clear();
-        self.decoder.add(self.mdts, at.mdt, std::iter::once((at.inode, inode.view().bytes())), &mut self.records)?;
+        self.decoder.add(
+            self.mdts,
+            at.mdt,
+            std::iter::once((at.inode, inode.view().bytes())),
+            &mut self.records,
+        )?;
         self.decoder.flush(self.mdts, &mut self.records)?;
         Ok(self.records.inodes.first().map(|&row| {
             let is_master = self.records.lmv_of(&row).is_some_and(|lmv| !lmv.is_shard);

@@ -1,7 +1,8 @@
 //! Finds where names are in the tree.
 //!
 //! A scan notes each directory that it passes, and a file's directory mostly comes just before
-//! it. The others are looked up in batches. So paths need no second pass over the inode tables.
+//! it. The others are looked up in batches. Only if that turns out dearer than a pass over the
+//! inode tables are all directories read in one.
 
 use std::sync::Arc;
 
@@ -13,10 +14,21 @@ use crate::decoder::Keep;
 use crate::load::{Candidate, Located};
 use crate::records::{Needs, Place, Records, Role};
 use crate::target::Home;
-use crate::{Fid, Mdts, Result};
+use crate::{Error, Fid, Mdts, Result};
 
 /// 32 times what Linux lets a program pass as a path.
 const MAX_PATH_BYTES: usize = 128 << 10;
+
+/// Looking a directory up costs about as much as passing this many inodes in a scan.
+const INODES_PER_LOOKUP: u64 = 100;
+
+/// What look-ups of directories have cost so far.
+#[derive(Default)]
+pub struct Rent {
+    inodes: u64,
+    lookups: u64,
+    has_read_all: bool,
+}
 
 /// A directory that some names are in.
 struct Parent {
@@ -29,6 +41,7 @@ impl Mdts {
     /// it builds their directories' paths, and with [`Needs::PRIMARY`] it picks the first names.
     pub(crate) fn place(&self, records: &mut Records, owners: &[u32], needs: Needs) -> Result<()> {
         let (names, parents) = distinct_parents(records, owners, needs);
+        self.read_all_directories_if_cheaper(records.inodes.len())?;
         let table = Arc::clone(&self.namespace.directories.lock());
         let nodes: Vec<NodeId> = {
             let mut table = table.write();
@@ -72,6 +85,32 @@ impl Mdts {
         Ok(())
     }
 
+    /// Fills the table in one pass, once look-ups have cost a quarter of that and are on course
+    /// to cost more. Other threads wait for it.
+    fn read_all_directories_if_cheaper(&self, more_inodes: usize) -> Result<()> {
+        let mut rent = self.namespace.rent.lock();
+        let cost = rent.lookups * INODES_PER_LOOKUP;
+        let is_due =
+            !rent.has_read_all && cost > rent.inodes && cost > self.used_inodes().max(1 << 16) / 4;
+        rent.inodes += more_inodes as u64;
+        if !is_due {
+            return Ok(());
+        }
+        rent.has_read_all = true;
+        let table = Arc::clone(&self.namespace.directories.lock());
+        let outcome = self.search(
+            Needs::NAMES,
+            Keep { files: false, agents: false, ..Keep::ALL },
+            |records| {
+                let mut table = table.write();
+                note_directories(&mut table, records);
+                table.account()
+            },
+        );
+        // If they do not fit in memory, look-ups go on.
+        outcome.or_else(|error| if matches!(error, Error::Caller(_)) { Ok(()) } else { Err(error) })
+    }
+
     /// Follows each node to its end, reading the directories on the way that are not yet known.
     fn follow_all(&self, table: &RwLock<DirectoryTable>, nodes: &[NodeId]) -> Result<Vec<Reach>> {
         let mut pending = nodes.to_vec();
@@ -99,6 +138,7 @@ impl Mdts {
 
     /// Reads directories by FID. For each, says how the way ends if it turns out to have no name.
     fn read_directories(&self, fids: &[Fid]) -> Result<(Located, Vec<Reach>)> {
+        self.namespace.rent.lock().lookups += fids.len() as u64;
         let mut located = self.locate(fids, Needs::NAMES)?;
         let mut ends = vec![Reach::Lost; fids.len()];
         let mut unindexed = Vec::new();
@@ -126,11 +166,16 @@ impl Mdts {
             Some(census) => census,
             None => {
                 let found = Mutex::new((Vec::new(), self.claim()));
-                self.search(Needs::NOTHING, Keep { files: false, agents: false, ..Keep::ALL }, |records| {
-                    let (directories, claim) = &mut *found.lock();
-                    directories.extend(records.inodes.iter().map(|inode| (inode.fid, inode.at)));
-                    claim.grow_to(size_of_val(&directories[..]) * 2)
-                })?;
+                self.search(
+                    Needs::NOTHING,
+                    Keep { files: false, agents: false, ..Keep::ALL },
+                    |records| {
+                        let (directories, claim) = &mut *found.lock();
+                        directories
+                            .extend(records.inodes.iter().map(|inode| (inode.fid, inode.at)));
+                        claim.grow_to(size_of_val(&directories[..]) * 2)
+                    },
+                )?;
                 let census = census.insert(found.into_inner());
                 census.0.sort_unstable();
                 census
@@ -145,7 +190,11 @@ impl Mdts {
 }
 
 /// Each name of `owners` with the position of its parent, and those parents.
-fn distinct_parents(records: &Records, owners: &[u32], needs: Needs) -> (Vec<(u32, u32)>, Vec<Parent>) {
+fn distinct_parents(
+    records: &Records,
+    owners: &[u32],
+    needs: Needs,
+) -> (Vec<(u32, u32)>, Vec<Parent>) {
     let (mut names, mut parents) = (Vec::with_capacity(owners.len()), Vec::<Parent>::new());
     let mut positions = HashMap::new();
     let (mut owners, mut position) = (owners.iter().peekable(), 0);
@@ -174,10 +223,13 @@ fn note_directories(table: &mut DirectoryTable, records: &Records) {
         while names.next_if(|name| name.owner < owner).is_some() {}
         match (inode.role, names.peek().filter(|name| name.owner == owner)) {
             (Role::Agent, _) => {}
+            _ if inode.lacks_names => {}
             (Role::Root, _) => table.end_at(inode.fid, Reach::Listed),
             (Role::Orphan | Role::Internal, _) => table.end_at(inode.fid, Reach::Hidden),
             (Role::Shard, Some(name)) => table.link(inode.fid, name.parent, b""),
-            (Role::Ordinary, Some(name)) => table.link(inode.fid, name.parent, records.get(name.name)),
+            (Role::Ordinary, Some(name)) => {
+                table.link(inode.fid, name.parent, records.get(name.name))
+            }
             (Role::Shard | Role::Ordinary, None) => table.end_at(inode.fid, Reach::Lost),
         }
     }

@@ -2,7 +2,8 @@
 //!
 //! A link attribute may be absent (old file systems), full (over a hundred links) or out of date.
 //! The search widens only as far as it must: first the directories that the inodes still point
-//! to, then all directories, then also the inodes behind entries that carry no FID.
+//! to, then all directories. A name on another MDT is an entry for an agent. If entries carry no
+//! FIDs, the agents are first found in the inode tables.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -12,10 +13,10 @@ use metafusion_ldiskfs as ldiskfs;
 use parking_lot::Mutex;
 
 use super::entries::sorted;
-use crate::attr::link;
+use crate::attr::{link, lma};
 use crate::decoder::{Keep, NO_FID};
 use crate::memory::Claim;
-use crate::records::{Location, Needs, Records, Role};
+use crate::records::{InodeRow, Location, Needs, Records, Role};
 use crate::target::Home;
 use crate::{Fid, Mdts, Result};
 
@@ -38,18 +39,13 @@ pub struct RecoveryMemo {
     everything: Option<Arc<Recovered>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    Hinted,
-    AllDirectories,
-    AllEntries,
-}
-
 struct Search<'a> {
     mdts: &'a Mdts,
     /// The inodes, with the names that their link attributes give.
     wanted: Records,
     found: Vec<Vec<Name>>,
+    /// Each agent of a wanted inode with that inode's position, once they have been looked for.
+    agents: Option<Vec<(Location, usize)>>,
     claim: Claim,
 }
 
@@ -101,6 +97,7 @@ impl Recovered {
             while let Some(name) = linked.next_if(|name| name.owner == owner) {
                 records.names.extend(recovered.is_none().then_some(name));
             }
+            records.inodes[owner as usize].lacks_names &= recovered.is_none();
             for (parent, name) in recovered.into_iter().flatten() {
                 records.add_name(owner, *parent, name);
             }
@@ -129,13 +126,26 @@ impl<'a> Search<'a> {
             let parent = mdt.unless_damaged(parent())?.flatten();
             hints.extend(parent.map(|inode| Location { inode, ..directory.at }));
         }
-        let mut search = Self { mdts, found: vec![Vec::new(); wanted.inodes.len()], wanted, claim };
-        search.run(hints, Stage::Hinted)?;
+        let mut search = Self {
+            mdts,
+            found: vec![Vec::new(); wanted.inodes.len()],
+            wanted,
+            agents: None,
+            claim,
+        };
+        let has_remote_name =
+            |inode: &InodeRow| u32::from(inode.lma_incompat) & lma::REMOTE_PARENT != 0;
+        let lacks_entry_fids = mdts.targets.iter().any(|mdt| !mdt.fs.superblock().has_dirdata());
+        if lacks_entry_fids && search.wanted.inodes.iter().any(has_remote_name) {
+            search.find_agents()?;
+        }
+        search.run(hints, false)?;
         Ok(search)
     }
 
     fn incomplete(&self) -> Vec<usize> {
-        let lacks = |&at: &usize| self.found[at].len() < self.wanted.inodes[at].name_count() as usize;
+        let lacks =
+            |&at: &usize| self.found[at].len() < self.wanted.inodes[at].name_count() as usize;
         (0..self.found.len()).filter(lacks).collect()
     }
 
@@ -147,21 +157,46 @@ impl<'a> Search<'a> {
             let inodes = [marks.root, marks.remote_parents].into_iter().flatten();
             tops.extend(inodes.map(|inode| Location { mdt: position, inode }));
         }
-        self.run(tops.clone(), Stage::AllDirectories)?;
-        if self.mdts.targets.len() > 1 {
-            self.run(tops, Stage::AllEntries)?;
+        self.run(tops.clone(), true)?;
+        if self.agents.is_none() && !self.incomplete().is_empty() && self.find_agents()? {
+            self.run(tops, true)?;
         }
         Ok(())
     }
 
-    /// Looks afresh for the names of the incomplete inodes.
-    fn run(&mut self, directories: Vec<Location>, stage: Stage) -> Result<()> {
+    /// Scans the inode tables for agents of the wanted inodes, and says whether there are any.
+    fn find_agents(&mut self) -> Result<bool> {
+        let by_fid: HashMap<_, _> =
+            self.wanted.inodes.iter().map(|inode| inode.fid).zip(0..).collect();
+        let agents = Mutex::new(Vec::new());
+        if self.mdts.targets.len() > 1 {
+            self.mdts.search(Needs::NOTHING, Keep::ALL, |records| {
+                let all = records.inodes.iter().filter(|inode| inode.role == Role::Agent);
+                agents
+                    .lock()
+                    .extend(all.filter_map(|agent| Some((agent.at, *by_fid.get(&agent.fid)?))));
+                Ok(())
+            })?;
+        }
+        Ok(!self.agents.insert(agents.into_inner()).is_empty())
+    }
+
+    /// Looks afresh for the names of the incomplete inodes, in `directories` and with `descends`
+    /// below them.
+    fn run(&mut self, directories: Vec<Location>, descends: bool) -> Result<()> {
         let (mdts, incomplete) = (self.mdts, self.incomplete());
         if incomplete.is_empty() {
             return Ok(());
         }
         let inodes = &self.wanted.inodes;
-        let by_location: HashMap<_, _> = incomplete.iter().map(|&at| (inodes[at].at, at)).collect();
+        let agents = self
+            .agents
+            .iter()
+            .flatten()
+            .copied()
+            .filter(|(_, at)| incomplete.binary_search(at).is_ok());
+        let by_location: HashMap<_, _> =
+            incomplete.iter().map(|&at| (inodes[at].at, at)).chain(agents).collect();
         let by_fid: HashMap<_, _> = incomplete.iter().map(|&at| (inodes[at].fid, at)).collect();
         incomplete.iter().for_each(|&at| self.found[at].clear());
         let progress = Mutex::new((&mut self.found, incomplete.len()));
@@ -173,17 +208,16 @@ impl<'a> Search<'a> {
             let (mut names, mut suspects) = (Vec::new(), Vec::new());
             mdts.visit_entries(records, |_, directory, entry| {
                 let child = directory.child(entry);
-                if entry.may_be_directory && stage != Stage::Hinted {
+                if entry.may_be_directory && descends {
                     below.push(child);
                 }
                 if remote_parents[usize::from(child.mdt)] == Some(directory.at.inode) {
                     return;
                 }
                 let name = || (directory.fid, Box::<[u8]>::from(directory.entry_name(entry)));
-                let may_be_agent = || match entry.fid {
-                    _ if mdts.targets.len() == 1 => false,
-                    Some(fid) => by_fid.contains_key(&Fid::from_be(fid)),
-                    None => stage == Stage::AllEntries,
+                let may_be_agent = || {
+                    mdts.targets.len() > 1
+                        && entry.fid.is_some_and(|fid| by_fid.contains_key(&Fid::from_be(fid)))
                 };
                 match by_location.get(&child) {
                     Some(&wanted) => names.push((wanted, name())),
@@ -196,12 +230,15 @@ impl<'a> Search<'a> {
             let agents: HashMap<_, _> = (behind.inodes.iter().filter(|it| it.role == Role::Agent))
                 .filter_map(|agent| Some((agent.at, *by_fid.get(&agent.fid)?)))
                 .collect();
-            names.extend(suspects.into_iter().filter_map(|(at, name)| Some((*agents.get(&at)?, name))));
+            names.extend(
+                suspects.into_iter().filter_map(|(at, name)| Some((*agents.get(&at)?, name))),
+            );
 
             let (found, unfinished) = &mut *progress.lock();
             for (wanted, name) in names.into_iter().filter(|(_, (_, name))| link::is_name(name)) {
                 found[wanted].push(name);
-                *unfinished -= usize::from(found[wanted].len() == inodes[wanted].name_count() as usize);
+                *unfinished -=
+                    usize::from(found[wanted].len() == inodes[wanted].name_count() as usize);
             }
             Ok(if *unfinished == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })
@@ -220,7 +257,8 @@ impl<'a> Search<'a> {
         }
         if !self.incomplete().is_empty() {
             for index in left_out {
-                self.mdts.note_left_out(index, "names that only its directories record are missing");
+                self.mdts
+                    .note_left_out(index, "names that only its directories record are missing");
             }
         }
         for (inode, names) in self.wanted.inodes.iter().zip(&mut self.found) {

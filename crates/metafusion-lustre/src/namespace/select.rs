@@ -40,7 +40,11 @@ impl Mdts {
 
     /// The inodes that have a path matching one of `patterns`, and maybe others. `None` if there
     /// are more than `budget`.
-    pub(crate) fn matching(&self, patterns: &[PathPattern], budget: usize) -> Result<Option<Vec<Location>>> {
+    pub(crate) fn matching(
+        &self,
+        patterns: &[PathPattern],
+        budget: usize,
+    ) -> Result<Option<Vec<Location>>> {
         let (mut resolver, mut found, mut tops) = (Resolver::new(self), Vec::new(), Vec::new());
         for pattern in patterns {
             match pattern {
@@ -67,7 +71,11 @@ impl Mdts {
             })?;
             let mut found = found.lock();
             found.append(&mut inodes);
-            Ok(if found.len() > budget { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            Ok(if found.len() > budget {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            })
         })?;
         self.with_remote_inodes(found.into_inner(), budget)
     }
@@ -98,7 +106,11 @@ impl Mdts {
     }
 
     /// Sorts `found`, and adds the inodes that its agents stand in for.
-    fn with_remote_inodes(&self, found: Vec<Location>, budget: usize) -> Result<Option<Vec<Location>>> {
+    fn with_remote_inodes(
+        &self,
+        found: Vec<Location>,
+        budget: usize,
+    ) -> Result<Option<Vec<Location>>> {
         if found.len() > budget {
             return Ok(None);
         }

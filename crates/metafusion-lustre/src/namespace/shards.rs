@@ -44,7 +44,8 @@ impl Mdts {
         let fids = sorted(shards.iter().map(|shard| shard.fid));
         let located = self.locate_surely(&fids, Needs::SIZE | Needs::TIMES)?;
         for shard in &mut shards {
-            shard.inode = fids.binary_search(&shard.fid).ok().and_then(|it| located.inode(it).copied());
+            shard.inode =
+                fids.binary_search(&shard.fid).ok().and_then(|it| located.inode(it).copied());
         }
         Ok(shards)
     }
@@ -127,7 +128,9 @@ impl Mdts {
         shards.dedup_by_key(|&mut (shard, _)| shard);
         let masters = sorted(shards.iter().map(|&(_, master)| master));
         let located = self.locate_surely(&masters, Needs::NOTHING)?;
-        shards.retain(|(_, master)| masters.binary_search(master).is_ok_and(|it| located.found[it].is_none()));
+        shards.retain(|(_, master)| {
+            masters.binary_search(master).is_ok_and(|it| located.found[it].is_none())
+        });
         Ok(shards)
     }
 }

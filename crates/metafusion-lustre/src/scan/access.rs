@@ -5,6 +5,7 @@ use std::fmt;
 use std::ops::Range;
 
 use metafusion_schema::text::escape;
+use parking_lot::Mutex;
 
 use crate::records::{Location, Needs};
 use crate::{Fid, Mdts, PathPattern, Result};
@@ -73,13 +74,22 @@ impl Access {
             // Lustre's own files have the same FIDs on every MDT.
             Target::Fids(fids) if !all_indexed && fids.iter().any(|fid| fid.is_local()) => Ok(None),
             Target::Fids(fids) => {
-                let located = mdts.locate(fids, Needs::NOTHING)?;
-                if located.missing().iter().any(|&it| located.doubtful[it] || !all_indexed) {
-                    return Ok(None);
-                }
-                let mut found: Vec<_> = (0..fids.len()).filter_map(|it| Some(located.inode(it)?.at)).collect();
-                found.sort_unstable();
-                Ok(Some(found))
+                let found = Mutex::new(Some(Vec::new()));
+                let share = fids.len().div_ceil(mdts.options.threads.max(1));
+                mdts.in_parallel(fids.chunks(share.clamp(256, 8192)), |fids| {
+                    let located = mdts.locate(fids, Needs::NOTHING)?;
+                    let mut found = found.lock();
+                    found.take_if(|_| {
+                        located.missing().iter().any(|&it| located.doubtful[it] || !all_indexed)
+                    });
+                    if let Some(found) = &mut *found {
+                        found.extend((0..fids.len()).filter_map(|it| Some(located.inode(it)?.at)));
+                    }
+                    Ok(())
+                })?;
+                let mut found = found.into_inner();
+                found.iter_mut().for_each(|found| found.sort_unstable());
+                Ok(found)
             }
         }
     }
@@ -91,11 +101,16 @@ impl Access {
             .filter(|(_, mdt)| self.includes(&mdt.device))
             .map(|(position, mdt)| {
                 let superblock = mdt.fs.superblock();
-                let (per_group, count) = (u64::from(superblock.inodes_per_group), superblock.group_count);
+                let (per_group, count) =
+                    (u64::from(superblock.inodes_per_group), superblock.group_count);
                 ranges.clone().into_iter().flat_map(move |inodes| {
                     let first = inodes.start.saturating_sub(1) / per_group;
                     let end = inodes.end.saturating_sub(1).div_ceil(per_group).min(count.into());
-                    (first..end).map(move |it| GroupPart { mdt: position, group: it as u32, inodes: inodes.clone() })
+                    (first..end).map(move |it| GroupPart {
+                        mdt: position,
+                        group: it as u32,
+                        inodes: inodes.clone(),
+                    })
                 })
             })
             .collect();

@@ -19,10 +19,13 @@ pub use self::worker::{Step, Worker};
 use crate::records::{Location, Needs};
 use crate::{Mdts, Progress, Result, Table};
 
+const MAX_LOOKUPS_PER_STEP: usize = 4096;
+
 /// What has yet to be read.
 enum Queue {
     Groups(Box<dyn Iterator<Item = GroupPart> + Send>),
-    Inodes(std::vec::IntoIter<Location>),
+    /// With how many to take at a time.
+    Inodes(std::vec::IntoIter<Location>, usize),
 }
 
 /// The inodes that wait for names from directories, which are searched once, at the end.
@@ -62,12 +65,18 @@ impl<P: Predicate> Scan<P> {
             all_indexed &= match table {
                 Table::Files => mdts.require_all().map(|()| true)?,
                 // A shard stands in for a master that is on an MDT left out.
-                Table::Dirstripe => access.target == Target::Everything || mdts.left_out()?.is_empty(),
+                Table::Dirstripe => {
+                    access.target == Target::Everything || mdts.left_out()?.is_empty()
+                }
                 _ => skip.no_linkea,
             };
         }
         let (total, queue) = match access.list(&mdts, all_indexed)? {
-            Some(inodes) => (inodes.len() as u64, Queue::Inodes(inodes.into_iter())),
+            Some(inodes) => {
+                let share = inodes.len().div_ceil(mdts.options.threads.max(1));
+                let step = share.min(batch_rows).clamp(64, MAX_LOOKUPS_PER_STEP);
+                (inodes.len() as u64, Queue::Inodes(inodes.into_iter(), step))
+            }
             None => {
                 let scan = Access { target: Target::Everything, ..access.clone() };
                 (scan.estimate(&mdts), Queue::Groups(Box::new(scan.groups(&mdts))))
@@ -95,7 +104,7 @@ impl<P: Predicate> Scan<P> {
     fn next_group(&self) -> Option<GroupPart> {
         match &mut *self.queue.lock() {
             Queue::Groups(groups) => groups.next(),
-            Queue::Inodes(_) => None,
+            Queue::Inodes(..) => None,
         }
     }
 }

@@ -122,7 +122,9 @@ impl<P> Relation<P> {
     /// The columns of all the tables. Names may repeat.
     pub fn fields(&self) -> Vec<Field> {
         match &self.source {
-            Source::Table(table, _) => table.columns().iter().map(|it| Field::clone(&it.field)).collect(),
+            Source::Table(table, _) => {
+                table.columns().iter().map(|it| Field::clone(&it.field)).collect()
+            }
             Source::Join(join) => {
                 let side = |side: &Self, may_lack: bool| {
                     side.fields().into_iter().map(move |field| {
@@ -150,7 +152,8 @@ impl<P> Relation<P> {
     /// `with_padded` is set, which is right for a caller that uses only tests that NULL fails.
     pub fn required_filters(&self, with_padded: bool) -> Vec<(usize, &P)> {
         let usable = with_padded || !self.pads();
-        let mut filters: Vec<_> = self.filters.iter().filter(|_| usable).map(|it| (0, it)).collect();
+        let mut filters: Vec<_> =
+            self.filters.iter().filter(|_| usable).map(|it| (0, it)).collect();
         if let Source::Join(join) = &self.source {
             if join.kind != JoinKind::Full {
                 filters.extend(join.left.required_filters(with_padded));
@@ -203,7 +206,9 @@ impl<P> Relation<P> {
     fn pads(&self) -> bool {
         match &self.source {
             Source::Table(..) => false,
-            Source::Join(join) => join.kind != JoinKind::Inner || join.left.pads() || join.right.pads(),
+            Source::Join(join) => {
+                join.kind != JoinKind::Inner || join.left.pads() || join.right.pads()
+            }
         }
     }
 

@@ -36,25 +36,40 @@ impl Rows {
     }
 
     /// One column, for the rows at `range`.
-    pub fn column(&self, slot: Slot, range: Range<usize>, mdts: &Mdts, records: &Records) -> Result<ArrayRef> {
+    pub fn column(
+        &self,
+        slot: Slot,
+        range: Range<usize>,
+        mdts: &Mdts,
+        records: &Records,
+    ) -> Result<ArrayRef> {
         let (inodes, rows) = (&self.inodes[range.clone()], &self.tables[slot.table][range]);
         if !self.may_be_absent || !rows.contains(&ABSENT) {
             return (slot.column.build)(&Cells { mdts, records, inodes, rows });
         }
         let present = || inodes.iter().zip(rows).filter(|&(_, &row)| row != ABSENT);
         let (inodes, present): (Vec<u32>, Vec<u32>) = present().unzip();
-        let values = (slot.column.build)(&Cells { mdts, records, inodes: &inodes, rows: &present })?;
+        let values =
+            (slot.column.build)(&Cells { mdts, records, inodes: &inodes, rows: &present })?;
         let mut next = 0..;
-        let picks: UInt32Array = rows.iter().map(|&row| (row != ABSENT).then(|| next.next())?).collect();
+        let picks: UInt32Array =
+            rows.iter().map(|&row| (row != ABSENT).then(|| next.next())?).collect();
         Ok(take(&values, &picks, None)?)
     }
 
     /// Which rows pass a filter whose columns are among `slots`.
-    pub fn test(&self, filter: &impl Predicate, slots: &[Slot], mdts: &Mdts, records: &Records) -> Result<BooleanBuffer> {
+    pub fn test(
+        &self,
+        filter: &impl Predicate,
+        slots: &[Slot],
+        mdts: &Mdts,
+        records: &Records,
+    ) -> Result<BooleanBuffer> {
         let columns = (filter.columns().iter())
             .map(|&at| self.column(slots[at], 0..self.len(), mdts, records))
             .collect::<Result<_>>()?;
-        let (values, nulls) = filter.evaluate(columns, self.len()).map_err(Error::Caller)?.into_parts();
+        let (values, nulls) =
+            filter.evaluate(columns, self.len()).map_err(Error::Caller)?.into_parts();
         Ok(nulls.map_or_else(|| values.clone(), |known| &values & known.inner()))
     }
 
@@ -93,7 +108,10 @@ impl Evaluation<'_> {
                 if table == Table::Files {
                     // Only the rows that pass the other filters are looked for in the tree.
                     let needs_place = |filter: &&P| {
-                        filter.columns().iter().any(|&at| slots[at].column.needs.any(Needs::PATHS | Needs::PRIMARY))
+                        filter
+                            .columns()
+                            .iter()
+                            .any(|&at| slots[at].column.needs.any(Needs::PATHS | Needs::PRIMARY))
                     };
                     let before = filters.iter().take_while(|filter| !needs_place(filter)).count();
                     self.filter(&mut rows, filters.drain(..before), &slots)?;
@@ -106,7 +124,12 @@ impl Evaluation<'_> {
         Ok(rows)
     }
 
-    fn filter<'p, P: Predicate>(&self, rows: &mut Rows, filters: impl IntoIterator<Item = &'p P>, slots: &[Slot]) -> Result<()> {
+    fn filter<'p, P: Predicate>(
+        &self,
+        rows: &mut Rows,
+        filters: impl IntoIterator<Item = &'p P>,
+        slots: &[Slot],
+    ) -> Result<()> {
         for filter in filters {
             if rows.len() > 0 {
                 rows.retain(&rows.test(filter, slots, self.mdts, self.records)?);
@@ -118,7 +141,8 @@ impl Evaluation<'_> {
     fn keep_listed(&mut self, rows: &mut Rows) -> Result<()> {
         self.mdts.place(self.records, &rows.inodes, self.needs)?;
         let (names, positions) = (&self.records.names, &rows.tables[0]);
-        let is_listed = |row: usize| matches!(names[positions[row] as usize].place, Place::Listed(_));
+        let is_listed =
+            |row: usize| matches!(names[positions[row] as usize].place, Place::Listed(_));
         rows.retain(&BooleanBuffer::collect_bool(rows.len(), is_listed));
         Ok(())
     }
@@ -128,7 +152,8 @@ impl Evaluation<'_> {
         let mut pairs = same_inode_pairs(&left.inodes, &right.inodes);
         for filter in &join.on {
             if !pairs.is_empty() {
-                let passes = combine(&left, &right, &pairs).test(filter, slots, self.mdts, self.records)?;
+                let passes =
+                    combine(&left, &right, &pairs).test(filter, slots, self.mdts, self.records)?;
                 pairs = passes.set_indices().map(|at| pairs[at]).collect();
             }
         }
@@ -137,7 +162,8 @@ impl Evaluation<'_> {
             pairs.iter().for_each(|pair| paired[row(pair) as usize] = true);
             (0..side.len() as u32).filter(move |&at| paired[at as usize] == are_paired)
         };
-        let left_rows = |are_paired| rows_that(&left, |pair| pair.0, are_paired).map(|row| (row, ABSENT));
+        let left_rows =
+            |are_paired| rows_that(&left, |pair| pair.0, are_paired).map(|row| (row, ABSENT));
         let chosen: Vec<_> = match join.kind {
             JoinKind::Inner => return Ok(combine(&left, &right, &pairs)),
             JoinKind::Semi => left_rows(true).collect(),
@@ -175,8 +201,10 @@ fn inode_of(left: &Rows, right: &Rows, (left_row, right_row): (u32, u32)) -> u32
 
 fn combine(left: &Rows, right: &Rows, pairs: &[(u32, u32)]) -> Rows {
     let pick = |records: &[u32], row: u32| records.get(row as usize).copied().unwrap_or(ABSENT);
-    let lefts = left.tables.iter().map(|table| pairs.iter().map(|pair| pick(table, pair.0)).collect());
-    let rights = right.tables.iter().map(|table| pairs.iter().map(|pair| pick(table, pair.1)).collect());
+    let lefts =
+        left.tables.iter().map(|table| pairs.iter().map(|pair| pick(table, pair.0)).collect());
+    let rights =
+        right.tables.iter().map(|table| pairs.iter().map(|pair| pick(table, pair.1)).collect());
     Rows {
         inodes: pairs.iter().map(|&pair| inode_of(left, right, pair)).collect(),
         tables: lefts.chain(rights).collect(),

@@ -38,7 +38,7 @@ impl Screen {
         let is_own = |at: usize| scan.slots[at].column.needs.are_own_fields();
         let mut filters = scan.relation.required_filters(false);
         filters.retain(|(offset, filter)| filter.columns().iter().all(|at| is_own(offset + at)));
-        if filters.is_empty() {
+        if filters.is_empty() || !scan.relation.keep().files {
             return None;
         }
         // Paths need every directory, and a striped one has other attributes than its inode.
@@ -48,7 +48,8 @@ impl Screen {
         self.tested.clear();
         for (number, raw) in inodes {
             let inode = Inode::parse(number, raw).ok().flatten();
-            let inode = inode.filter(|it| !(spares_directories && it.file_type() == FileType::Directory));
+            let inode =
+                inode.filter(|it| !(spares_directories && it.file_type() == FileType::Directory));
             self.tested.push(inode.map(|_| self.records.inodes.len()));
             if let Some(inode) = inode {
                 self.records.inodes.push_mut(InodeRow::new(mdt, &inode)).stat.set_times(&inode);
@@ -63,6 +64,8 @@ impl Screen {
         if passes.count_set_bits() <= rows.len() / 2 {
             self.resting = 0;
         }
-        Some(BooleanBuffer::collect_bool(self.tested.len(), |at| self.tested[at].is_none_or(|row| passes.value(row))))
+        Some(BooleanBuffer::collect_bool(self.tested.len(), |at| {
+            self.tested[at].is_none_or(|row| passes.value(row))
+        }))
     }
 }

@@ -7,15 +7,16 @@ use metafusion_ldiskfs::TableReader;
 
 use super::rows::{Evaluation, Rows};
 use super::screen::Screen;
-use super::{Queue, Scan};
+use super::{MAX_LOOKUPS_PER_STEP, Queue, Scan};
 use crate::decoder::Decoder;
 use crate::namespace::Recovered;
 use crate::records::{Location, Needs, Records};
 use crate::{Counter, Predicate, Progress, Result, Tally};
 
 /// A step ends after this many chunks or groups even if it has few rows, so that it is short.
-const MAX_READS_PER_STEP: usize = 64;
-const MAX_LOOKUPS_PER_STEP: usize = 2048;
+const MAX_READS_PER_STEP: usize = 128;
+/// How many inodes may wait for their attribute blocks.
+const MAX_WAITING: usize = 1024;
 
 /// The outcome of a short stretch of work.
 pub enum Step {
@@ -80,7 +81,10 @@ impl<P: Predicate> Worker<P> {
     /// What this worker has counted since the last call.
     pub fn take_tally(&mut self) -> Tally {
         let tally = std::mem::take(&mut self.decoder.tally);
-        self.scan.mdts.monitor().add_progress(Progress { done: tally[Counter::InodesRead], total: 0 });
+        self.scan
+            .mdts
+            .monitor()
+            .add_progress(Progress { done: tally[Counter::InodesRead], total: 0 });
         tally
     }
 
@@ -117,7 +121,8 @@ impl<P: Predicate> Worker<P> {
             }
             Phase::Searching(inodes) => {
                 inodes.sort_unstable();
-                self.phase = Phase::Finishing(mdts.recover(inodes)?, std::mem::take(inodes).into_iter());
+                self.phase =
+                    Phase::Finishing(mdts.recover(inodes)?, std::mem::take(inodes).into_iter());
             }
             Phase::Finishing(recovered, inodes) => {
                 let batch: Vec<_> = inodes.take(MAX_LOOKUPS_PER_STEP).collect();
@@ -135,13 +140,12 @@ impl<P: Predicate> Worker<P> {
 
     /// Decodes the next of a list of inodes. Returns whether there were any.
     fn read_inodes(&mut self) -> Result<bool> {
-        let count = self.scan.batch_rows.clamp(64, MAX_LOOKUPS_PER_STEP);
         let batch: Vec<_> = match &mut *self.scan.queue.lock() {
-            Queue::Inodes(inodes) => inodes.take(count).collect(),
+            Queue::Inodes(inodes, step) => inodes.take(*step).collect(),
             Queue::Groups(_) => return Ok(false),
         };
-        self.has_waited = batch.len() == count;
         self.decoder.load(&self.scan.mdts, &batch, &mut self.records)?;
+        self.has_waited = self.scan.mdts.targets.iter().any(|mdt| mdt.fs.has_waited());
         Ok(!batch.is_empty())
     }
 
@@ -151,9 +155,14 @@ impl<P: Predicate> Worker<P> {
         let (mut reads, mut has_more) = (0, true);
         // A little room is left, so that the last chunk seldom makes a batch of its own.
         let enough = scan.batch_rows - scan.batch_rows / 16;
-        while reads < MAX_READS_PER_STEP && records.most_rows() + decoder.waiting() < enough {
+        while reads < MAX_READS_PER_STEP
+            && records.most_rows() < enough
+            && decoder.waiting() < MAX_WAITING
+        {
             reads += 1;
-            if reader.wants_group() && let Some(part) = scan.next_group() {
+            if reader.wants_group()
+                && let Some(part) = scan.next_group()
+            {
                 let mdt = scan.mdts.at(part.mdt);
                 let added = reader.add_group(&mdt.fs, part.group, part.inodes, part.mdt);
                 added.map_err(|cause| mdt.failure(cause))?;
@@ -169,7 +178,10 @@ impl<P: Predicate> Worker<P> {
             decoder.add_chunk(&scan.mdts, position, &chunk, passes.as_ref(), records)?;
         }
         self.has_waited = reader.take_waited();
-        decoder.flush(&scan.mdts, records)?;
+        // From a disk, attribute blocks come quicker many at a time.
+        if !self.has_waited || !has_more || decoder.waiting() >= MAX_WAITING {
+            decoder.flush(&scan.mdts, records)?;
+        }
         Ok(has_more)
     }
 
@@ -196,7 +208,8 @@ impl<P: Predicate> Worker<P> {
         if relation.keep().agents {
             mdts.check_agents(&self.records)?;
         }
-        self.rows = Evaluation { mdts, records: &mut self.records, needs: *needs }.rows(relation)?;
+        self.rows =
+            Evaluation { mdts, records: &mut self.records, needs: *needs }.rows(relation)?;
         Ok(())
     }
 }

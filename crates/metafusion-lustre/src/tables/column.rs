@@ -12,7 +12,9 @@ use arrow_schema::{DataType, Field, FieldRef, TimeUnit};
 use metafusion_schema::text::escape;
 use metafusion_schema::{FileKind, SizeSource, TextColumn, short_texts, time_type, words};
 
-use crate::records::{ComponentRow, Details, InodeRow, NameRow, Needs, ObjectRow, Records, StripeRow, StripeSource};
+use crate::records::{
+    ComponentRow, Details, InodeRow, NameRow, Needs, ObjectRow, Records, StripeRow, StripeSource,
+};
 use crate::{Fid, Mdts, Result};
 
 /// The rows that a column is built for.
@@ -111,7 +113,9 @@ impl Column {
         Self::custom(Field::new(name, DataType::Utf8, nullable), needs, move |cells| {
             let name = |at: Option<u16>| at.map(|at| cells.mdts.at(at).device.as_bytes());
             let first = cells.each().next().and_then(&position);
-            if let Some(name) = name(first) && cells.each().all(|record| position(record) == first) {
+            if let Some(name) = name(first)
+                && cells.each().all(|record| position(record) == first)
+            {
                 return Ok(Arc::new(StringArray::new_repeated(escape(name), cells.rows.len())));
             }
             let mut column = TextColumn::with_capacity(cells.rows.len(), 32);
@@ -206,7 +210,11 @@ fn pack(bits: &[bool]) -> BooleanBuffer {
     BooleanBuffer::collect_bool(bits.len(), |at| bits[at])
 }
 
-fn primitive<T: ArrowPrimitiveType>(values: Vec<T::Native>, nulls: Option<NullBuffer>, data_type: DataType) -> ArrayRef {
+fn primitive<T: ArrowPrimitiveType>(
+    values: Vec<T::Native>,
+    nulls: Option<NullBuffer>,
+    data_type: DataType,
+) -> ArrayRef {
     Arc::new(PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(data_type))
 }
 
@@ -230,7 +238,8 @@ impl Value for Fid {
 
     #[inline]
     fn collect(values: impl ExactSizeIterator<Item = Self>) -> Result<ArrayRef> {
-        let write = |fid: Self, out: &mut _| if fid == Self::default() { 0 } else { fid.write(out) };
+        let write =
+            |fid: Self, out: &mut _| if fid == Self::default() { 0 } else { fid.write(out) };
         Ok(Arc::new(short_texts::<_, { Self::TEXT_ROOM }>(values, write)))
     }
 }

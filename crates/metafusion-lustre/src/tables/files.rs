@@ -18,23 +18,26 @@ use crate::{Fid, Result};
 const OWN: Needs = Needs::NOTHING;
 
 pub fn columns() -> Vec<Column> {
-    let shared = FileColumn::ALL.iter().map(|&it| Column { field: it.field().into(), ..shared(it) });
+    let shared =
+        FileColumn::ALL.iter().map(|&it| Column { field: it.field().into(), ..shared(it) });
     shared.chain(identity()).chain(layout()).chain(stored_state()).collect()
 }
 
 fn shared(column: FileColumn) -> Column {
     let name = column.name();
     match column {
-        FileColumn::Path => {
-            Column::custom(column.field(), Needs::PATHS, |cells| Ok(Arc::new(paths(cells).finish()?)))
-        }
-        FileColumn::RawPath => {
-            Column::custom(column.field(), Needs::PATHS, |cells| Ok(Arc::new(paths(cells).finish_raw()?)))
-        }
-        FileColumn::Name => Column::text(column.field(), Needs::NAMES, |cells, link: &NameRow, column| {
-            let name = cells.records.get(link.name);
-            column.push(if name.is_empty() { b"/" } else { name });
+        FileColumn::Path => Column::custom(column.field(), Needs::PATHS, |cells| {
+            Ok(Arc::new(paths(cells).finish()?))
         }),
+        FileColumn::RawPath => Column::custom(column.field(), Needs::PATHS, |cells| {
+            Ok(Arc::new(paths(cells).finish_raw()?))
+        }),
+        FileColumn::Name => {
+            Column::text(column.field(), Needs::NAMES, |cells, link: &NameRow, column| {
+                let name = cells.records.get(link.name);
+                column.push(if name.is_empty() { b"/" } else { name });
+            })
+        }
         FileColumn::Fid => raw::fid(),
         FileColumn::Type => Column::of(name, OWN, InodeRow::kind),
         FileColumn::Mode => Column::of(name, OWN, |inode: &InodeRow| i32::from(inode.mode)),
@@ -42,26 +45,38 @@ fn shared(column: FileColumn) -> Column {
         FileColumn::Uid => Column::of(name, OWN, |inode: &InodeRow| i64::from(inode.uid)),
         FileColumn::Gid => Column::of(name, OWN, |inode: &InodeRow| i64::from(inode.gid)),
         FileColumn::Projid => Column::of(name, OWN, |inode: &InodeRow| inode.projid.map(i64::from)),
-        FileColumn::Size => merged(name, Needs::SIZE, |stat| stat.size.bytes().map(u64::cast_signed)),
-        FileColumn::Blocks => merged(name, Needs::SIZE, |stat| stat.size.blocks().map(u64::cast_signed)),
+        FileColumn::Size => {
+            merged(name, Needs::SIZE, |stat| stat.size.bytes().map(u64::cast_signed))
+        }
+        FileColumn::Blocks => {
+            merged(name, Needs::SIZE, |stat| stat.size.blocks().map(u64::cast_signed))
+        }
         FileColumn::SizeSource => merged(name, Needs::SIZE, |stat| stat.size.source),
         FileColumn::Atime => merged(name, Needs::TIMES, |stat| UtcTime(stat.atime)),
         FileColumn::Mtime => merged(name, Needs::TIMES, |stat| UtcTime(stat.mtime)),
         FileColumn::Ctime => merged(name, Needs::TIMES, |stat| UtcTime(stat.ctime)),
-        FileColumn::Target => {
-            Column::text(column.field(), Needs::DETAILS | Needs::TARGET, |cells, it: &Details, column| {
+        FileColumn::Target => Column::text(
+            column.field(),
+            Needs::DETAILS | Needs::TARGET,
+            |cells, it: &Details, column| {
                 column.push_option(it.target.map(|target| cells.records.get(target)));
-            })
-        }
+            },
+        ),
         FileColumn::UserName | FileColumn::GroupName | FileColumn::Fileset => {
-            Column::custom(column.field(), OWN, |cells| Ok(new_null_array(&DataType::Utf8, cells.rows.len())))
+            Column::custom(column.field(), OWN, |cells| {
+                Ok(new_null_array(&DataType::Utf8, cells.rows.len()))
+            })
         }
         FileColumn::IsPrimary => Column::of(name, Needs::PRIMARY, |link: &NameRow| link.is_primary),
     }
 }
 
 /// A column that, for a striped directory, is made up from its shards.
-fn merged<V: Value>(name: &str, needs: Needs, value: impl Fn(&Stat) -> V + Send + Sync + 'static) -> Column {
+fn merged<V: Value>(
+    name: &str,
+    needs: Needs,
+    value: impl Fn(&Stat) -> V + Send + Sync + 'static,
+) -> Column {
     Column::with_context(name, needs | Needs::MERGED, move |cells, inode: &InodeRow| {
         value(cells.records.client_stat(inode))
     })
@@ -97,8 +112,12 @@ fn identity() -> Vec<Column> {
         }),
         Column::of("flags", OWN, |inode: &InodeRow| i64::from(inode.flags)),
         Column::of("btime", Needs::DETAILS, |it: &Details| it.birth_time.map(UtcTime)),
-        Column::of("rdev_major", Needs::DETAILS, |it: &Details| Some(it.device_number?.0.cast_signed())),
-        Column::of("rdev_minor", Needs::DETAILS, |it: &Details| Some(it.device_number?.1.cast_signed())),
+        Column::of("rdev_major", Needs::DETAILS, |it: &Details| {
+            Some(it.device_number?.0.cast_signed())
+        }),
+        Column::of("rdev_minor", Needs::DETAILS, |it: &Details| {
+            Some(it.device_number?.1.cast_signed())
+        }),
     ]
 }
 
@@ -108,12 +127,16 @@ fn layout() -> Vec<Column> {
     vec![
         Column::with_context("stripe_count", needs, |cells, it: &Details| {
             // A released file may keep the wish for all OSTs, which is -1.
-            Some(i32::from(last_instantiated(cells, it)?.striping?.stripe_count.get().cast_signed()))
+            Some(i32::from(
+                last_instantiated(cells, it)?.striping?.stripe_count.get().cast_signed(),
+            ))
         }),
         Column::with_context("stripe_size", needs, |cells, it: &Details| {
             Some(i64::from(last_instantiated(cells, it)?.striping?.stripe_size.get()))
         }),
-        Column::of("comp_count", needs, |it: &Details| it.mirror_count.map(|_| it.components.len() as i32)),
+        Column::of("comp_count", needs, |it: &Details| {
+            it.mirror_count.map(|_| it.components.len() as i32)
+        }),
         Column::of("mirror_count", needs, |it: &Details| it.mirror_count.map(u32::cast_signed)),
         Column::custom(list_of("pools", DataType::Utf8), needs, pools),
         Column::custom(list_of("osts", DataType::Int32), Needs::DETAILS | Needs::OBJECTS, osts),
@@ -176,7 +199,9 @@ fn hsm_state(cells: &Cells) -> Result<ArrayRef> {
     for details in cells.each::<Details>() {
         lists.append_option(details.hsm.map(|hsm| {
             let flags = (0..).zip(Hsm::FLAG_NAMES);
-            flags.filter(move |(bit, _)| hsm.flags.get() >> bit & 1 != 0).map(|(_, name)| Some(name))
+            flags
+                .filter(move |(bit, _)| hsm.flags.get() >> bit & 1 != 0)
+                .map(|(_, name)| Some(name))
         }));
     }
     Ok(Arc::new(lists.finish()))

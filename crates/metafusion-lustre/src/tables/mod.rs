@@ -133,15 +133,23 @@ impl Table {
     /// For each row, the position of its inode and that of its own record.
     pub(crate) fn rows(self, skip: Skip, records: &Records) -> (Vec<u32>, Vec<u32>) {
         let admits = |inode: &InodeRow| {
-            (inode.has_fid || !skip.no_fid) && (inode.has_link || !skip.no_linkea) && inode.role != Role::Agent
+            (inode.has_fid || !skip.no_fid)
+                && (inode.has_link || !skip.no_linkea)
+                && inode.role != Role::Agent
         };
         let names = records.names.iter().map(|row| row.owner);
         match self {
             Self::Inodes => select(records, 0..records.inodes.len() as u32, admits),
-            Self::Links => select(records, names, |inode| inode.role == Role::Ordinary && admits(inode)),
-            Self::Layouts => select(records, records.components.iter().map(|row| row.owner), admits),
+            Self::Links => {
+                select(records, names, |inode| inode.role == Role::Ordinary && admits(inode))
+            }
+            Self::Layouts => {
+                select(records, records.components.iter().map(|row| row.owner), admits)
+            }
             Self::Objects => select(records, records.objects.iter().map(|row| row.owner), admits),
-            Self::Dirstripe => select(records, records.stripes.iter().map(|row| row.owner), |_| true),
+            Self::Dirstripe => {
+                select(records, records.stripes.iter().map(|row| row.owner), |_| true)
+            }
             Self::Files => select(records, names, |inode| inode.role != Role::Shard),
         }
     }

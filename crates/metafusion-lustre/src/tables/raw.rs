@@ -65,12 +65,16 @@ pub fn layouts() -> Vec<Column> {
             stripe_size(row).filter(|_| !row.entry.is_extension())
         }),
         Column::of("stripe_count", NEEDS, |row: &ComponentRow| {
- row.striping.map(|it| if row.entry.is_extension() { 0 } else { it.stripe_count.get() })
-}),
-        Column::of("stripe_offset", NEEDS, |row: &ComponentRow| row.first_ost),
-        Column::text(Field::new("pool", DataType::Utf8, true), NEEDS, |_, row: &ComponentRow, column| {
-            column.push_option(row.pool.as_ref().map(|name| until_nul(name)));
+            row.striping.map(|it| if row.entry.is_extension() { 0 } else { it.stripe_count.get() })
         }),
+        Column::of("stripe_offset", NEEDS, |row: &ComponentRow| row.first_ost),
+        Column::text(
+            Field::new("pool", DataType::Utf8, true),
+            NEEDS,
+            |_, row: &ComponentRow, column| {
+                column.push_option(row.pool.as_ref().map(|name| until_nul(name)));
+            },
+        ),
         Column::of("dstripe_count", NEEDS, |row: &ComponentRow| row.entry.data_stripes),
         Column::of("cstripe_count", NEEDS, |row: &ComponentRow| row.entry.parity_stripes),
         Column::of("compr_type", NEEDS, |row: &ComponentRow| row.entry.compression_type),

@@ -38,9 +38,11 @@ impl Mdt {
             let Some(key) = next else { break };
             let leaf = tree.leaf_for(&key)?;
             for row in Fld::rows(&self.fs.block(leaf.block)?)? {
-                let [start, end, target] = [1, 2, 3].map(|at| u64::from_be_bytes(row.as_chunks().0[at]));
+                let [start, end, target] =
+                    [1, 2, 3].map(|at| u64::from_be_bytes(row.as_chunks().0[at]));
                 if start < end && target & FLAG_OST == 0 {
-                    ranges.push(SequenceRange { sequences: start..end, mdt: (target >> 32) as u32 });
+                    ranges
+                        .push(SequenceRange { sequences: start..end, mdt: (target >> 32) as u32 });
                 }
             }
             next = leaf.end;

@@ -59,7 +59,11 @@ impl<'a, const KEY: usize, const ROW: usize> Tree<'a, KEY, ROW> {
 }
 
 /// The child of a node that covers `key`. Narrows `end` to the next child's first key.
-fn descend<const KEY: usize>(node: &[u8], key: &[u8; KEY], end: &mut Option<[u8; KEY]>) -> Option<u64> {
+fn descend<const KEY: usize>(
+    node: &[u8],
+    key: &[u8; KEY],
+    end: &mut Option<[u8; KEY]>,
+) -> Option<u64> {
     // Slot 0 holds the limit and the count, which includes that slot.
     let slot_len = KEY + POINTER_LEN;
     let count = usize::from(half(node, 2));

@@ -37,7 +37,9 @@ impl Landmarks {
             b"fld" => self.fld = Some(inode),
             b"oi.16" => self.object_indexes.push((0, inode)),
             _ => {
-                let number = name.strip_prefix(b"oi.16.").and_then(|it| str::from_utf8(it).ok()?.parse().ok());
+                let number = name
+                    .strip_prefix(b"oi.16.")
+                    .and_then(|it| str::from_utf8(it).ok()?.parse().ok());
                 self.object_indexes.extend(number.map(|number| (number, inode)));
             }
         }
@@ -73,8 +75,11 @@ impl Mdt {
             let marks = self.landmarks()?;
             let mut internal: HashSet<u32> = marks.remote_parents.into_iter().collect();
             internal.insert(ROOT_INODE);
-            let dot_lustre = |root| self.fs.inode(root)?.map_or(Ok(None), |it| self.fs.lookup(&it.view(), b".lustre"));
-            internal.extend(self.unless_damaged(marks.root.map_or(Ok(None), dot_lustre))?.flatten());
+            let dot_lustre = |root| {
+                self.fs.inode(root)?.map_or(Ok(None), |it| self.fs.lookup(&it.view(), b".lustre"))
+            };
+            internal
+                .extend(self.unless_damaged(marks.root.map_or(Ok(None), dot_lustre))?.flatten());
             let mut directories = vec![ROOT_INODE];
             while let Some(directory) = directories.pop() {
                 self.unless_damaged(self.list(directory, |entry| {

@@ -79,7 +79,11 @@ impl Mdt {
     }
 
     /// Visits the entries of the directory with this inode number.
-    pub(super) fn list(&self, inode: u32, visit: impl FnMut(ldiskfs::Entry)) -> ldiskfs::Result<()> {
+    pub(super) fn list(
+        &self,
+        inode: u32,
+        visit: impl FnMut(ldiskfs::Entry),
+    ) -> ldiskfs::Result<()> {
         let directory = self.fs.inode(inode)?;
         match directory.as_ref().map(|it| it.view()) {
             Some(directory) if directory.file_type() == ldiskfs::FileType::Directory => {

@@ -27,8 +27,15 @@ impl Mdt {
         self.unless_damaged(self.search(files, fids, positions))
     }
 
-    fn search(&self, files: &[(u32, u32)], fids: &[Fid], positions: &[usize]) -> ldiskfs::Result<Vec<Hit>> {
-        if !files.len().is_power_of_two() || !files.iter().map(|file| file.0).eq(0..files.len() as u32) {
+    fn search(
+        &self,
+        files: &[(u32, u32)],
+        fids: &[Fid],
+        positions: &[usize],
+    ) -> ldiskfs::Result<Vec<Hit>> {
+        if !files.len().is_power_of_two()
+            || !files.iter().map(|file| file.0).eq(0..files.len() as u32)
+        {
             return Err(Corrupt("an object index file is missing").into());
         }
         let mut leaves = Vec::new();
@@ -39,7 +46,8 @@ impl Mdt {
                 let leaf = tree.leaf_for(&fids[first].key().to_be_bytes())?;
                 let end = leaf.end.map_or(u128::MAX, u128::from_be_bytes);
                 let here;
-                (here, rest) = rest.split_at(rest.partition_point(|&at| fids[at].key() < end).max(1));
+                (here, rest) =
+                    rest.split_at(rest.partition_point(|&at| fids[at].key() < end).max(1));
                 leaves.push((leaf.block, here));
             }
         }
@@ -54,8 +62,10 @@ impl Mdt {
                 if rows.first().is_some_and(|row| key_of(row) < key) {
                     rows = &rows[rows.partition_point(|row| key_of(row) < key)..];
                 }
-                if let Some((row, later)) = rows.split_first().filter(|(row, _)| key_of(row) == key) {
-                    let [inode, generation] = [4, 5].map(|at| u32::from_be_bytes(row.as_chunks().0[at]));
+                if let Some((row, later)) = rows.split_first().filter(|(row, _)| key_of(row) == key)
+                {
+                    let [inode, generation] =
+                        [4, 5].map(|at| u32::from_be_bytes(row.as_chunks().0[at]));
                     hits.push(Hit { position, inode, generation });
                     rows = later;
                 }

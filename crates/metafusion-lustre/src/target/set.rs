@@ -64,7 +64,8 @@ impl Mdts {
         let mut targets: Vec<Mdt> = Vec::new();
         for (device, bytes) in devices {
             let mdt = Mdt::new(device, bytes, &options.monitor)?;
-            if let Some(other) = targets.iter().find(|it| it.name.filesystem != mdt.name.filesystem) {
+            if let Some(other) = targets.iter().find(|it| it.name.filesystem != mdt.name.filesystem)
+            {
                 return Err(mixed(&mdt, other));
             }
             if let Some(first) = targets.iter().find(|it| it.name == mdt.name) {
@@ -113,7 +114,8 @@ impl Mdts {
     pub fn take_tally(&self) -> Tally {
         let bytes: u64 = self.targets.iter().map(|mdt| mdt.fs.bytes_read()).sum();
         let mut tally = Tally::default();
-        tally[Counter::BytesRead] = bytes.saturating_sub(self.bytes_counted.fetch_max(bytes, Relaxed));
+        tally[Counter::BytesRead] =
+            bytes.saturating_sub(self.bytes_counted.fetch_max(bytes, Relaxed));
         tally[Counter::Lookups] = self.lookups.swap(0, Relaxed);
         tally[Counter::DirectoriesRead] = self.directories_read.swap(0, Relaxed);
         tally
@@ -173,7 +175,8 @@ impl Mdts {
 
     /// Tells the user that an answer has NULLs, or lacks names, for want of an MDT.
     pub(crate) fn note_left_out(&self, index: u32, consequence: &str) {
-        self.monitor().notice(format!("{} was not given, so {consequence}", self.target_name(index)));
+        self.monitor()
+            .notice(format!("{} was not given, so {consequence}", self.target_name(index)));
     }
 
     pub(crate) fn claim(&self) -> Claim {

@@ -39,9 +39,12 @@ impl Reference {
     /// The inodes that the bitmap marks as used.
     pub fn used_inodes(&self) -> impl Iterator<Item = u32> {
         // SAFETY: the handle is open, and its bitmap has been read.
-        let (count, bitmap) = unsafe { ((*(*self.0.0).super_).s_inodes_count, (*self.0.0).inode_map) };
+        let (count, bitmap) =
+            unsafe { ((*(*self.0.0).super_).s_inodes_count, (*self.0.0).inode_map) };
         // SAFETY: the bitmap lives as long as `self`, and covers these numbers.
-        (1..=count).filter(move |&inode| unsafe { sys::ext2fs_test_generic_bmap(bitmap, inode.into()) != 0 })
+        (1..=count).filter(move |&inode| unsafe {
+            sys::ext2fs_test_generic_bmap(bitmap, inode.into()) != 0
+        })
     }
 
     /// `None` for a deleted inode.
@@ -50,7 +53,12 @@ impl Reference {
         let pointer = from_mut(&mut raw).cast();
         // SAFETY: `pointer` is to as many bytes as the call is told. Any bits suit the union.
         let (high, sectors) = unsafe {
-            call!(ext2fs_read_inode_full(fs, inode, pointer, size_of::<sys::ext2_inode_large>() as i32))?;
+            call!(ext2fs_read_inode_full(
+                fs,
+                inode,
+                pointer,
+                size_of::<sys::ext2_inode_large>() as i32
+            ))?;
             let sectors = sys::ext2fs_get_stat_i_blocks(fs, pointer);
             (raw.osd2.linux2, sectors)
         };
@@ -83,7 +91,12 @@ impl Reference {
         match raw.i_mode >> 12 {
             0o04 => description.entries = self.entries(inode)?,
             0o12 if size < 60 => {
-                description.target = raw.i_block.iter().flat_map(|it| it.to_le_bytes()).take(size as usize).collect();
+                description.target = raw
+                    .i_block
+                    .iter()
+                    .flat_map(|it| it.to_le_bytes())
+                    .take(size as usize)
+                    .collect();
             }
             0o12 => description.target = self.contents(inode, size as usize)?,
             _ => {}
@@ -92,11 +105,18 @@ impl Reference {
     }
 
     fn xattrs(&self, inode: u32) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
-        unsafe extern "C" fn note(name: *mut c_char, value: *mut c_char, len: usize, list: *mut c_void) -> c_int {
+        unsafe extern "C" fn note(
+            name: *mut c_char,
+            value: *mut c_char,
+            len: usize,
+            list: *mut c_void,
+        ) -> c_int {
             // SAFETY: libext2fs passes a C string, `len` bytes, and the list given below.
             unsafe {
-                let value = if len == 0 { &[] } else { slice::from_raw_parts(value.cast::<u8>(), len) };
-                (*list.cast::<Vec<(Vec<u8>, Vec<u8>)>>()).push((CStr::from_ptr(name).to_bytes().into(), value.into()));
+                let value =
+                    if len == 0 { &[] } else { slice::from_raw_parts(value.cast::<u8>(), len) };
+                (*list.cast::<Vec<(Vec<u8>, Vec<u8>)>>())
+                    .push((CStr::from_ptr(name).to_bytes().into(), value.into()));
             }
             0
         }
@@ -104,8 +124,9 @@ impl Reference {
         // SAFETY: `handle` is used only between its opening and closing, and `list` outlives that.
         unsafe {
             call!(ext2fs_xattrs_open(self.0.0, inode, &raw mut handle))?;
-            let outcome = call!(ext2fs_xattrs_read(handle))
-                .and_then(|()| call!(ext2fs_xattrs_iterate(handle, Some(note), from_mut(&mut list).cast())));
+            let outcome = call!(ext2fs_xattrs_read(handle)).and_then(|()| {
+                call!(ext2fs_xattrs_iterate(handle, Some(note), from_mut(&mut list).cast()))
+            });
             outcome.and(call!(ext2fs_xattrs_close(&raw mut handle)))?;
         }
         list.retain(|(name, _)| name.starts_with(b"trusted.") || name.starts_with(b"user."));
@@ -114,18 +135,36 @@ impl Reference {
     }
 
     fn entries(&self, inode: u32) -> Result<Vec<(Vec<u8>, u32)>> {
-        unsafe extern "C" fn note(entry: *mut sys::ext2_dir_entry, _: c_int, _: c_int, _: *mut c_char, list: *mut c_void) -> c_int {
+        unsafe extern "C" fn note(
+            entry: *mut sys::ext2_dir_entry,
+            _: c_int,
+            _: c_int,
+            _: *mut c_char,
+            list: *mut c_void,
+        ) -> c_int {
             // SAFETY: libext2fs passes an entry that it has checked, and the list given below.
             // The entry may end with its name, so no reference to the whole of it is made.
             unsafe {
-                let name = slice::from_raw_parts((&raw const (*entry).name).cast::<u8>(), usize::from((*entry).name_len & 0xFF));
+                let name = slice::from_raw_parts(
+                    (&raw const (*entry).name).cast::<u8>(),
+                    usize::from((*entry).name_len & 0xFF),
+                );
                 (*list.cast::<Vec<(Vec<u8>, u32)>>()).push((name.into(), (*entry).inode));
             }
             0
         }
         let mut list = Vec::<(Vec<u8>, u32)>::new();
         // SAFETY: the handle is open, and `list` outlives the call.
-        unsafe { call!(ext2fs_dir_iterate(self.0.0, inode, 0, null_mut(), Some(note), from_mut(&mut list).cast()))? };
+        unsafe {
+            call!(ext2fs_dir_iterate(
+                self.0.0,
+                inode,
+                0,
+                null_mut(),
+                Some(note),
+                from_mut(&mut list).cast()
+            ))?
+        };
         list.retain(|(name, _)| name != b"." && name != b"..");
         list.sort();
         Ok(list)
@@ -136,7 +175,8 @@ impl Reference {
         // SAFETY: `file` is used only between its opening and closing, and `bytes` has room.
         unsafe {
             call!(ext2fs_file_open(self.0.0, inode, 0, &raw mut file))?;
-            let outcome = call!(ext2fs_file_read(file, bytes.as_mut_ptr().cast(), len as u32, &raw mut read));
+            let outcome =
+                call!(ext2fs_file_read(file, bytes.as_mut_ptr().cast(), len as u32, &raw mut read));
             outcome.and(call!(ext2fs_file_close(file)))?;
         }
         Ok(bytes)

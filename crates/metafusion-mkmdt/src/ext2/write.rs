@@ -60,7 +60,8 @@ impl Image {
         // As mkfs.lustre does, allow 2,560 bytes for each inode.
         let blocks_per_group = (per_group * 5 / 8 + 128).next_multiple_of(8);
         let blocks = groups * blocks_per_group;
-        let sized = File::create(path).and_then(|it| it.set_len(u64::from(blocks) * BLOCK_SIZE as u64));
+        let sized =
+            File::create(path).and_then(|it| it.set_len(u64::from(blocks) * BLOCK_SIZE as u64));
         sized.map_err(|cause| Error::File { path: path.into(), cause })?;
         let mut parameters = sys::ext2_super_block {
             s_rev_level: sys::EXT2_DYNAMIC_REV,
@@ -70,7 +71,8 @@ impl Image {
             s_inodes_count: groups * per_group,
             s_inode_size: INODE_SIZE as u16,
             s_log_groups_per_flex: 4,
-            s_feature_compat: sys::EXT2_FEATURE_COMPAT_EXT_ATTR | sys::EXT2_FEATURE_COMPAT_DIR_INDEX,
+            s_feature_compat: sys::EXT2_FEATURE_COMPAT_EXT_ATTR
+                | sys::EXT2_FEATURE_COMPAT_DIR_INDEX,
             s_feature_incompat: sys::EXT2_FEATURE_INCOMPAT_FILETYPE
                 | sys::EXT3_FEATURE_INCOMPAT_EXTENTS
                 | sys::EXT4_FEATURE_INCOMPAT_FLEX_BG
@@ -88,7 +90,13 @@ impl Image {
         let flags = (sys::EXT2_FLAG_RW | sys::EXT2_FLAG_64BITS).cast_signed();
         // SAFETY: the arguments outlive the call. After it, `fs` and its superblock are valid.
         unsafe {
-            call!(ext2fs_initialize(name.as_ptr(), flags, &raw mut parameters, sys::unix_io_manager, &raw mut fs))?;
+            call!(ext2fs_initialize(
+                name.as_ptr(),
+                flags,
+                &raw mut parameters,
+                sys::unix_io_manager,
+                &raw mut fs
+            ))?;
             let superblock = &mut *(*fs).super_;
             superblock.s_volume_name[..label.len()].copy_from_slice(label.as_bytes());
             superblock.s_uuid = superblock.s_volume_name;
@@ -139,7 +147,13 @@ impl Image {
 
     /// Writes an inode and gives its allocated 512-byte blocks. With no links, it is written as
     /// a deleted one: freed, but with its mode and attributes still there.
-    pub fn write(&mut self, inode: u32, spec: &InodeSpec, content: &Content, xattrs: &[Xattr]) -> Result<u64> {
+    pub fn write(
+        &mut self,
+        inode: u32,
+        spec: &InodeSpec,
+        content: &Content,
+        xattrs: &[Xattr],
+    ) -> Result<u64> {
         let mut raw = raw_inode(spec);
         let is_fast_symlink = |bytes: &[u8]| spec.mode >> 12 == 0o12 && bytes.len() < 60;
         let (size, blocks) = match *content {
@@ -147,7 +161,8 @@ impl Image {
             Content::Bytes(target) if is_fast_symlink(target) => {
                 let mut padded = [0; 60];
                 padded[..target.len()].copy_from_slice(target);
-                raw.fields.i_block = std::array::from_fn(|at| u32::from_le_bytes(padded.as_chunks().0[at]));
+                raw.fields.i_block =
+                    std::array::from_fn(|at| u32::from_le_bytes(padded.as_chunks().0[at]));
                 (target.len() as u64, &[][..])
             }
             Content::Bytes(bytes) => (bytes.len() as u64, bytes),
@@ -186,8 +201,18 @@ impl Image {
         let (mut file, mut written) = (null_mut(), 0);
         // SAFETY: `file` is used only between its opening and closing, and `bytes` outlives that.
         unsafe {
-            call!(ext2fs_file_open(self.fs.0, inode, sys::EXT2_FILE_WRITE.cast_signed(), &raw mut file))?;
-            let outcome = call!(ext2fs_file_write(file, bytes.as_ptr().cast(), bytes.len() as u32, &raw mut written));
+            call!(ext2fs_file_open(
+                self.fs.0,
+                inode,
+                sys::EXT2_FILE_WRITE.cast_signed(),
+                &raw mut file
+            ))?;
+            let outcome = call!(ext2fs_file_write(
+                file,
+                bytes.as_ptr().cast(),
+                bytes.len() as u32,
+                &raw mut written
+            ));
             outcome.and(call!(ext2fs_file_close(file)))
         }
     }
@@ -206,8 +231,10 @@ impl Image {
         }
         // The blocks of values in other inodes count too, which older libext2fs forgets.
         let mut fields = self.read(inode)?;
-        let large = xattrs.iter().map(|(_, value)| value.len()).filter(|&len| len > MAX_VALUE_IN_BLOCK);
-        let blocks = large.map(|len| len.div_ceil(BLOCK_SIZE) as u32).sum::<u32>() + u32::from(fields.i_file_acl != 0);
+        let large =
+            xattrs.iter().map(|(_, value)| value.len()).filter(|&len| len > MAX_VALUE_IN_BLOCK);
+        let blocks = large.map(|len| len.div_ceil(BLOCK_SIZE) as u32).sum::<u32>()
+            + u32::from(fields.i_file_acl != 0);
         fields.i_blocks = before + blocks * (BLOCK_SIZE / 512) as u32;
         // SAFETY: the handle is open, and `fields` outlives the call.
         unsafe { call!(ext2fs_write_inode(self.fs.0, inode, &raw mut fields)) }
@@ -219,7 +246,16 @@ impl Image {
         let (version, len) = (sys::EXT2_HASH_HALF_MD4.cast_signed(), name.len() as i32);
         // SAFETY: the name has that length, and the seed its four words. It fails only for an
         // unknown version.
-        unsafe { sys::ext2fs_dirhash(version, name.as_ptr().cast(), len, HASH_SEED.as_ptr(), &raw mut hash, &raw mut minor) };
+        unsafe {
+            sys::ext2fs_dirhash(
+                version,
+                name.as_ptr().cast(),
+                len,
+                HASH_SEED.as_ptr(),
+                &raw mut hash,
+                &raw mut minor,
+            )
+        };
         hash
     }
 
@@ -269,10 +305,15 @@ fn pack_xattrs(xattrs: &[Xattr], space: &mut [u8; XATTR_SPACE]) -> Option<()> {
     let (mut entries_end, mut values_start) = (0, space.len());
     for (name, value) in xattrs {
         let name = name.to_bytes();
-        let (index, name) = name.strip_prefix(b"trusted.").map(|it| (4, it)).or(name.strip_prefix(b"user.").map(|it| (1, it)))?;
+        let (index, name) = name
+            .strip_prefix(b"trusted.")
+            .map(|it| (4, it))
+            .or(name.strip_prefix(b"user.").map(|it| (1, it)))?;
         let entry_start = entries_end;
         entries_end += 16 + name.len().next_multiple_of(4);
-        values_start = values_start.checked_sub(value.len().next_multiple_of(4)).filter(|&start| start >= entries_end + 4)?;
+        values_start = values_start
+            .checked_sub(value.len().next_multiple_of(4))
+            .filter(|&start| start >= entries_end + 4)?;
         let entry = &mut space[entry_start..];
         entry[..2].copy_from_slice(&[name.len() as u8, index]);
         entry[2..4].copy_from_slice(&(values_start as u16).to_le_bytes());

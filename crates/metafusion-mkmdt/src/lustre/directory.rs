@@ -22,7 +22,12 @@ impl Entry {
             _ => 7,
         };
         let mut bytes = self.inode.to_le_bytes().to_vec();
-        bytes.extend([0, 0, self.name.len() as u8, kind | if self.fid.is_some() { 0x10 } else { 0 }]);
+        bytes.extend([
+            0,
+            0,
+            self.name.len() as u8,
+            kind | if self.fid.is_some() { 0x10 } else { 0 },
+        ]);
         bytes.extend(&self.name);
         if let Some(fid) = self.fid {
             bytes.extend([0, 17]);
@@ -49,7 +54,8 @@ fn block(entries: &[Vec<u8>], hidden: &[u8]) -> Vec<u8> {
 
 /// An index of (hash, block) slots in `room` bytes. The limit and count replace the first hash.
 fn index(slots: &[(u32, u32)], room: usize) -> Vec<u8> {
-    let mut bytes: Vec<u8> = slots.iter().flat_map(|&(hash, block)| super::words(&[hash, block])).collect();
+    let mut bytes: Vec<u8> =
+        slots.iter().flat_map(|&(hash, block)| super::words(&[hash, block])).collect();
     bytes[..4].copy_from_slice(&((room / 8) as u32 | (slots.len() as u32) << 16).to_le_bytes());
     bytes
 }
@@ -60,7 +66,8 @@ pub fn contents(dots: &[Entry; 2], entries: &[Entry]) -> Vec<u8> {
     if encoded.iter().map(Vec::len).sum::<usize>() <= BLOCK_SIZE {
         return block(&encoded, &[]);
     }
-    let mut hashed: Vec<_> = entries.iter().map(|it| Image::name_hash(&it.name)).zip(encoded.split_off(2)).collect();
+    let mut hashed: Vec<_> =
+        entries.iter().map(|it| Image::name_hash(&it.name)).zip(encoded.split_off(2)).collect();
     hashed.sort();
     let mut contents = vec![0; BLOCK_SIZE];
     let mut append = |block: Vec<u8>| {

@@ -16,7 +16,11 @@ pub fn file<const ROW: usize>(key_len: usize, rows: impl Iterator<Item = [u8; RO
     let mut slots = Vec::new();
     for leaf in rows.chunks(BLOCK_SIZE / ROW * 3 / 4) {
         let header = [0x1976, leaf.len() as u16].map(u16::to_le_bytes);
-        slots.push(append(&mut file, &[header.as_flattened(), leaf.as_flattened()].concat(), &leaf[0]));
+        slots.push(append(
+            &mut file,
+            &[header.as_flattened(), leaf.as_flattened()].concat(),
+            &leaf[0],
+        ));
     }
     let (limit, mut levels) = ((BLOCK_SIZE - 16) / (key_len + 4), 0);
     let node = |slots: &[Vec<u8>]| {
@@ -25,7 +29,10 @@ pub fn file<const ROW: usize>(key_len: usize, rows: impl Iterator<Item = [u8; RO
         [first, slots.concat()].concat()
     };
     while slots.len() >= limit {
-        slots = slots.chunks(limit * 3 / 4).map(|slots| append(&mut file, &node(slots), &slots[0])).collect();
+        slots = slots
+            .chunks(limit * 3 / 4)
+            .map(|slots| append(&mut file, &node(slots), &slots[0]))
+            .collect();
         levels += 1;
     }
     let sizes = [key_len as u16, (ROW - key_len) as u16, 4, levels].map(u16::to_le_bytes);

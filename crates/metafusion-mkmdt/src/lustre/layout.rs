@@ -26,13 +26,15 @@ impl Component {
     fn encode(&self, file: Fid) -> Vec<u8> {
         let magic = if self.pool.is_some() { 0x0BD3_0BD0 } else { 0x0BD1_0BD0 };
         let start_ost = if self.flags & INSTANTIATED == 0 { 0xFFFF } else { 0 };
-        let mut bytes = words(&[magic, self.pattern, file.1, 0, file.0 as u32, (file.0 >> 32) as u32]);
+        let mut bytes =
+            words(&[magic, self.pattern, file.1, 0, file.0 as u32, (file.0 >> 32) as u32]);
         bytes.extend(words(&[1 << 20, u32::from(self.stripe_count) | start_ost << 16]));
         if let Some(pool) = self.pool {
             // Lustre leaves garbage after the NUL.
             bytes.extend(pool.bytes().chain([0]).chain(std::iter::repeat(0x5A)).take(16));
         }
-        let placeholder = (self.flags & INSTANTIATED == 0).then_some((u32::MAX, Fid(0x5A5A, 0x5A5A)));
+        let placeholder =
+            (self.flags & INSTANTIATED == 0).then_some((u32::MAX, Fid(0x5A5A, 0x5A5A)));
         for (ost, fid) in self.objects.iter().copied().chain(placeholder) {
             bytes.extend(fid.little_endian());
             bytes.extend(words(&[0, ost]));
@@ -55,8 +57,10 @@ pub fn lov(file: Fid, components: &[Component]) -> Xattr {
         entries.extend(words(&[(start + bodies.len()) as u32, body.len() as u32, 0, 0, 0, 0]));
         bodies.extend(body);
     }
-    let further_mirrors = components.iter().map(|it| it.mirror.saturating_sub(1)).max().unwrap_or(0);
+    let further_mirrors =
+        components.iter().map(|it| it.mirror.saturating_sub(1)).max().unwrap_or(0);
     let count = (components.len() as u32) << 16;
-    let header = words(&[0x0BD6_0BD0, (start + bodies.len()) as u32, 1, count, further_mirrors, 0, 0, 0]);
+    let header =
+        words(&[0x0BD6_0BD0, (start + bodies.len()) as u32, 1, count, further_mirrors, 0, 0, 0]);
     (c"trusted.lov", [header, entries, bodies].concat())
 }

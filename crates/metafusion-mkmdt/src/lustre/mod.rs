@@ -57,7 +57,8 @@ pub fn link(names: &[(Fid, Vec<u8>)]) -> Xattr {
         }
     }
     let overflow_time = if count < names.len() { crate::population::NOW as u32 } else { 0 };
-    let header = words(&[0x11EA_F1DF, count as u32, 24 + entries.len() as u32, 0, overflow_time, 0]);
+    let header =
+        words(&[0x11EA_F1DF, count as u32, 24 + entries.len() as u32, 0, overflow_time, 0]);
     (c"trusted.link", [header, entries].concat())
 }
 
@@ -65,7 +66,10 @@ pub fn link(names: &[(Fid, Vec<u8>)]) -> Xattr {
 pub fn lmv(is_shard: bool, stripe_count: usize, index: usize) -> Xattr {
     const FNV_1A_64: u32 = 2;
     let magic = if is_shard { 0x0CD4_0CD0 } else { 0x0CD2_0CD0 };
-    (c"trusted.lmv", [words(&[magic, stripe_count as u32, index as u32, FNV_1A_64, 1]), vec![0; 36]].concat())
+    (
+        c"trusted.lmv",
+        [words(&[magic, stripe_count as u32, index as u32, FNV_1A_64, 1]), vec![0; 36]].concat(),
+    )
 }
 
 /// The shard that holds a name.

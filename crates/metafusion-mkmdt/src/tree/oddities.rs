@@ -22,7 +22,8 @@ const NAMES: [&[u8]; 11] = [
     b"[0x200000401:0x1:0x0]:0",
 ];
 
-const TIMES: [(&str, i64); 4] = [("1969", -5), ("1970", 0), ("2038", 1 << 31), ("2400", 13_569_465_600)];
+const TIMES: [(&str, i64); 4] =
+    [("1969", -5), ("1970", 0), ("2038", 1 << 31), ("2400", 13_569_465_600)];
 
 impl Grower {
     pub(super) fn add_oddities(&mut self) -> Result<()> {
@@ -32,7 +33,11 @@ impl Grower {
             self.add_empty(&[(odd, name.into())], &spec, true)?;
         }
         for (name, time) in TIMES {
-            self.add_empty(&[(odd, name.into())], &InodeSpec { atime: time, mtime: time, ..spec }, true)?;
+            self.add_empty(
+                &[(odd, name.into())],
+                &InodeSpec { atime: time, mtime: time, ..spec },
+                true,
+            )?;
         }
         self.add_special(&(odd, b"pipe".into()), 0o010_644, &spec, b"")?;
 
@@ -42,8 +47,11 @@ impl Grower {
         self.add_file(object, &[wide], &spec, data, true)?;
 
         // The last names are in a directory that the full link attribute does not mention.
-        let (near, far) = (self.add_below(odd, b"links", spec)?, self.add_below(odd, b"more-links", spec)?);
-        let names = (0..60).map(|number| (if number < 55 { near } else { far }, format!("{number:0>100}").into_bytes()));
+        let (near, far) =
+            (self.add_below(odd, b"links", spec)?, self.add_below(odd, b"more-links", spec)?);
+        let names = (0..60).map(|number| {
+            (if number < 55 { near } else { far }, format!("{number:0>100}").into_bytes())
+        });
         self.add_empty(&names.collect::<Vec<_>>(), &spec, true)?;
 
         let bare = self.add_below(odd, b"no-link-attribute", spec)?;
@@ -73,7 +81,12 @@ impl Grower {
     /// A file that has no layout yet.
     fn add_empty(&mut self, names: &[Name], spec: &InodeSpec, has_link: bool) -> Result<()> {
         let object = self.allocate(&names[0], FILE | 0o644)?;
-        let data = Data { inode_size: 0, xattrs: Vec::new(), is_on_mdt: false, known: Knowledge::exact(0, 0) };
+        let data = Data {
+            inode_size: 0,
+            xattrs: Vec::new(),
+            is_on_mdt: false,
+            known: Knowledge::exact(0, 0),
+        };
         self.add_file(object, names, spec, data, has_link)
     }
 }

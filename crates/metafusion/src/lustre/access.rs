@@ -16,13 +16,15 @@ pub struct KeyedFilter<'a> {
 }
 
 pub fn choose(filters: &[KeyedFilter], monitor: Option<&Monitor>) -> Access {
-    let whole_texts = |key| allowed::<Texts>(filters, key).filter(|it| it.prefixes.is_empty()).map(|it| it.exact);
+    let whole_texts =
+        |key| allowed::<Texts>(filters, key).filter(|it| it.prefixes.is_empty()).map(|it| it.exact);
     let fids = |key| whole_texts(key).map(|texts| canonical_fids(texts, monitor));
     let target = (fids(Key::Fid).map(Target::Fids))
         .or_else(|| fids(Key::Parent).map(Target::ChildrenOf))
         .or_else(|| paths(allowed(filters, Key::Path)?));
     let clamp = |bound: i128| bound.clamp(0, u64::MAX.into()) as u64;
-    let ranges = |Integers(ranges)| ranges.into_iter().map(|it| clamp(it.start)..clamp(it.end)).collect();
+    let ranges =
+        |Integers(ranges)| ranges.into_iter().map(|it| clamp(it.start)..clamp(it.end)).collect();
     Access {
         target: target.unwrap_or_default(),
         devices: whole_texts(Key::Device).map(Vec::from_iter),
@@ -64,5 +66,7 @@ fn canonical_fids(texts: impl IntoIterator<Item = String>, monitor: Option<&Moni
 fn paths(texts: Texts) -> Option<Target> {
     let everything = texts.prefixes.contains("/");
     let exact = texts.exact.into_iter().map(PathPattern::Exact);
-    (!everything).then(|| Target::Paths(exact.chain(texts.prefixes.into_iter().map(PathPattern::Prefix)).collect()))
+    (!everything).then(|| {
+        Target::Paths(exact.chain(texts.prefixes.into_iter().map(PathPattern::Prefix)).collect())
+    })
 }

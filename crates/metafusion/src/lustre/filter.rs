@@ -27,15 +27,23 @@ impl Condition {
         let needs_more = |expr: &Expr| {
             Ok(matches!(
                 expr,
-                Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_) | Expr::SetComparison(_)
-                    | Expr::OuterReferenceColumn(..) | Expr::Placeholder(_)
+                Expr::ScalarSubquery(_)
+                    | Expr::InSubquery(_)
+                    | Expr::Exists(_)
+                    | Expr::SetComparison(_)
+                    | Expr::OuterReferenceColumn(..)
+                    | Expr::Placeholder(_)
             ) || matches!(expr, Expr::ScalarFunction(call) if call.func.as_async().is_some()))
         };
         !expr.is_volatile() && !expr.exists(needs_more).unwrap_or(true)
     }
 
     /// `position_of` finds each of the expression's columns in `relation`.
-    pub fn new(expr: &Expr, relation: &Schema, position_of: impl Fn(&Column) -> Result<usize>) -> Result<Self> {
+    pub fn new(
+        expr: &Expr,
+        relation: &Schema,
+        position_of: impl Fn(&Column) -> Result<usize>,
+    ) -> Result<Self> {
         let mut columns = Vec::new();
         let expr = expr.clone().unalias_nested().data.transform(|expr| {
             let Expr::Column(column) = &expr else { return Ok(Transformed::no(expr)) };
@@ -43,14 +51,19 @@ impl Condition {
             if !columns.contains(&position) {
                 columns.push(position);
             }
-            Ok(Transformed::yes(Expr::Column(Column::new_unqualified(relation.field(position).name()))))
+            Ok(Transformed::yes(Expr::Column(Column::new_unqualified(
+                relation.field(position).name(),
+            ))))
         })?;
         Ok(Self { expr: expr.data, schema: relation.project(&columns)?.into(), columns })
     }
 
     pub fn compile(&self, session: &dyn Session) -> Result<Filter> {
         let schema = DFSchema::try_from(Arc::clone(&self.schema))?;
-        Ok(Filter { expr: session.create_physical_expr(self.expr.clone(), &schema)?, condition: self.clone() })
+        Ok(Filter {
+            expr: session.create_physical_expr(self.expr.clone(), &schema)?,
+            condition: self.clone(),
+        })
     }
 }
 
@@ -79,12 +92,19 @@ impl Predicate for Filter {
 
     fn evaluate(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<BooleanArray, BoxError> {
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let batch = RecordBatch::try_new_with_options(Arc::clone(&self.condition.schema), columns, &options)?;
+        let batch = RecordBatch::try_new_with_options(
+            Arc::clone(&self.condition.schema),
+            columns,
+            &options,
+        )?;
         let passes = self.expr.evaluate(&batch)?.into_array(rows)?;
         match passes.as_boolean_opt() {
             Some(passes) => Ok(passes.clone()),
             None if passes.data_type().is_null() => Ok(BooleanArray::new_null(rows)),
-            None => Err(exec_datafusion_err!("the filter {} is not true or false", self.summary()).into()),
+            None => {
+                Err(exec_datafusion_err!("the filter {} is not true or false", self.summary())
+                    .into())
+            }
         }
     }
 }

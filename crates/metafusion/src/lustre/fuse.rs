@@ -11,7 +11,9 @@ use datafusion::common::{Column, DFSchema, DFSchemaRef, JoinType, NullEquality, 
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder, Projection, build_join_schema};
+use datafusion::logical_expr::{
+    Expr, Join, LogicalPlan, LogicalPlanBuilder, Projection, build_join_schema,
+};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use metafusion_lustre::{self as lustre, JoinKind, Key, Relation, Skip};
 
@@ -30,7 +32,11 @@ impl OptimizerRule for FuseJoins {
         Some(ApplyOrder::BottomUp)
     }
 
-    fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        _: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
         let LogicalPlan::Join(join) = &plan else { return Ok(Transformed::no(plan)) };
         for attempt in [fuse, regroup, probe_the_scan] {
             if let Some(better) = attempt(join)? {
@@ -55,14 +61,26 @@ impl Side {
             LogicalPlan::TableScan(scan) if scan.fetch.is_none() => {
                 let provider = source_as_provider(&scan.source).ok()?;
                 let table = provider.downcast_ref::<LustreTable>()?;
-                let columns = scan.projection.clone().unwrap_or_else(|| (0..table.schema.fields().len()).collect());
-                Some(Self { table: LustreTable { relation: table.filtered(&scan.filters).ok()?, ..table.clone() }, columns })
+                let columns = scan
+                    .projection
+                    .clone()
+                    .unwrap_or_else(|| (0..table.schema.fields().len()).collect());
+                Some(Self {
+                    table: LustreTable {
+                        relation: table.filtered(&scan.filters).ok()?,
+                        ..table.clone()
+                    },
+                    columns,
+                })
             }
             LogicalPlan::SubqueryAlias(alias) => Self::of(&alias.input),
             LogicalPlan::Projection(projection) => {
                 let below = Self::of(&projection.input)?;
                 let position = |expr| below.position(expr, projection.input.schema());
-                Some(Self { columns: projection.expr.iter().map(position).collect::<Option<_>>()?, ..below })
+                Some(Self {
+                    columns: projection.expr.iter().map(position).collect::<Option<_>>()?,
+                    ..below
+                })
             }
             _ => None,
         }
@@ -78,7 +96,8 @@ impl Side {
     }
 
     fn is_fid(&self, expr: &Expr, schema: &DFSchema) -> bool {
-        self.position(expr, schema).is_some_and(|at| self.table.relation.keys()[at] == Some(Key::Fid))
+        self.position(expr, schema)
+            .is_some_and(|at| self.table.relation.keys()[at] == Some(Key::Fid))
     }
 
     /// Lustre's own files have the same FIDs on every MDT, and some have none.
@@ -99,19 +118,29 @@ fn fuse(join: &Join) -> Result<Option<LogicalPlan>> {
         JoinType::RightAnti => (JoinKind::Anti, true),
         JoinType::LeftMark | JoinType::RightMark => return Ok(None),
     };
-    let (Some(left), Some(right)) = (Side::of(&join.left), Side::of(&join.right)) else { return Ok(None) };
+    let (Some(left), Some(right)) = (Side::of(&join.left), Side::of(&join.right)) else {
+        return Ok(None);
+    };
     let (left_schema, right_schema) = (join.left.schema(), join.right.schema());
-    let is_on_fid = |(a, b): &(Expr, Expr)| left.is_fid(a, left_schema) && right.is_fid(b, right_schema);
-    let always_own_fid = left.table.relation.always_has_own_fid() && right.table.relation.always_has_own_fid();
-    let treats_null_apart = join.null_aware || join.null_equality != NullEquality::NullEqualsNothing;
+    let is_on_fid =
+        |(a, b): &(Expr, Expr)| left.is_fid(a, left_schema) && right.is_fid(b, right_schema);
+    let always_own_fid =
+        left.table.relation.always_has_own_fid() && right.table.relation.always_has_own_fid();
+    let treats_null_apart =
+        join.null_aware || join.null_equality != NullEquality::NullEqualsNothing;
     let is_fusable = join.on.iter().any(is_on_fid)
         && left.table.devices == right.table.devices
         && left.has_distinct_fids()
         && right.has_distinct_fids()
         && (!treats_null_apart || (always_own_fid && join.on.len() == 1))
         && !(left.table.relation.has_strays() && right.table.relation.has_strays());
-    let equalities = join.on.iter().filter(|pair| !(always_own_fid && is_on_fid(pair))).map(|(a, b)| a.clone().eq(b.clone()));
-    let conditions: Vec<Expr> = equalities.chain(join.filter.iter().flat_map(split_conjunction).cloned()).collect();
+    let equalities = join
+        .on
+        .iter()
+        .filter(|pair| !(always_own_fid && is_on_fid(pair)))
+        .map(|(a, b)| a.clone().eq(b.clone()));
+    let conditions: Vec<Expr> =
+        equalities.chain(join.filter.iter().flat_map(split_conjunction).cloned()).collect();
     if !is_fusable || !conditions.iter().all(Condition::can_hold) {
         return Ok(None);
     }
@@ -123,23 +152,35 @@ fn fuse(join: &Join) -> Result<Option<LogicalPlan>> {
     let [(first, first_schema), (second, second_schema)] = sides;
     let position_of = |column: &Column| match first_schema.maybe_index_of_column(column) {
         Some(at) => Ok(first.columns[at]),
-        None => Ok(first.table.schema.fields().len() + second.columns[second_schema.index_of_column(column)?]),
+        None => Ok(first.table.schema.fields().len()
+            + second.columns[second_schema.index_of_column(column)?]),
     };
     let joined = |on| {
         let (left, right) = (first.table.relation.clone(), second.table.relation.clone());
-        LustreTable::new(first.table.devices.clone(), Relation::join(lustre::Join { left, right, kind, on }))
+        LustreTable::new(
+            first.table.devices.clone(),
+            Relation::join(lustre::Join { left, right, kind, on }),
+        )
     };
     let schema = joined(Vec::new()).schema;
-    let on = conditions.iter().map(|expr| Condition::new(expr, &schema, position_of)).collect::<Result<_>>()?;
+    let on = conditions
+        .iter()
+        .map(|expr| Condition::new(expr, &schema, position_of))
+        .collect::<Result<_>>()?;
     let outputs = join.schema.columns().iter().map(position_of).collect::<Result<Vec<_>>>()?;
     let mut projection = outputs.clone();
     projection.sort_unstable();
     projection.dedup();
 
     let name = TableReference::bare("lustre_join");
-    let scan = LogicalPlanBuilder::scan(name.clone(), provider_as_source(Arc::new(joined(on))), Some(projection))?;
+    let scan = LogicalPlanBuilder::scan(
+        name.clone(),
+        provider_as_source(Arc::new(joined(on))),
+        Some(projection),
+    )?;
     let renamed = outputs.iter().zip(join.schema.iter()).map(|(&at, (qualifier, field))| {
-        Expr::Column(Column::new(Some(name.clone()), schema.field(at).name())).alias_qualified(qualifier.cloned(), field.name())
+        Expr::Column(Column::new(Some(name.clone()), schema.field(at).name()))
+            .alias_qualified(qualifier.cloned(), field.name())
     });
     Ok(Some(LogicalPlan::Projection(Projection::try_new(renamed.collect(), scan.build()?.into())?)))
 }
@@ -147,7 +188,11 @@ fn fuse(join: &Join) -> Result<Option<LogicalPlan>> {
 /// Turns `(a JOIN b) JOIN c` into `a JOIN (b JOIN c)`, where `b` and `c` then fuse.
 fn regroup(join: &Join) -> Result<Option<LogicalPlan>> {
     let inner = match &*join.left {
-        LogicalPlan::Projection(it) if it.expr.iter().all(|expr| matches!(expr, Expr::Column(_))) => &*it.input,
+        LogicalPlan::Projection(it)
+            if it.expr.iter().all(|expr| matches!(expr, Expr::Column(_))) =>
+        {
+            &*it.input
+        }
         other => other,
     };
     let LogicalPlan::Join(inner) = inner else { return Ok(None) };
@@ -160,7 +205,8 @@ fn regroup(join: &Join) -> Result<Option<LogicalPlan>> {
         if expressions.flat_map(Expr::column_refs).all(|column| moved.schema.has_column(column))
             && let Some(fused) = fuse(&moved)?.map(Arc::new)
         {
-            let (left, right) = if is_left { (&fused, &inner.right) } else { (&inner.left, &fused) };
+            let (left, right) =
+                if is_left { (&fused, &inner.right) } else { (&inner.left, &fused) };
             return in_order_of(&join.schema, with_inputs(inner, left, right)?).map(Some);
         }
     }
@@ -170,7 +216,9 @@ fn regroup(join: &Join) -> Result<Option<LogicalPlan>> {
 /// Puts a scan on the probing side of a join with other data, whose keys can then drive look-ups.
 /// DataFusion swaps them back if it knows the other data to be larger.
 fn probe_the_scan(join: &Join) -> Result<Option<LogicalPlan>> {
-    let Some(side) = Side::of(&join.left).filter(|_| !join.null_aware && join.join_type.supports_swap()) else {
+    let Some(side) =
+        Side::of(&join.left).filter(|_| !join.null_aware && join.join_type.supports_swap())
+    else {
         return Ok(None);
     };
     let keys = side.table.relation.keys();
@@ -179,7 +227,10 @@ fn probe_the_scan(join: &Join) -> Result<Option<LogicalPlan>> {
         side.position(column, join.left.schema()).is_some_and(|at| keys[at].is_some())
     };
     let is_mark = matches!(join.join_type, JoinType::LeftMark | JoinType::RightMark);
-    if is_mark || !join.on.iter().any(is_key) || join.right.exists(|plan| Ok(Side::of(plan).is_some()))? {
+    if is_mark
+        || !join.on.iter().any(is_key)
+        || join.right.exists(|plan| Ok(Side::of(plan).is_some()))?
+    {
         return Ok(None);
     }
     let on = join.on.iter().map(|(a, b)| (b.clone(), a.clone())).collect();

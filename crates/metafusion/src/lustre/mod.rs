@@ -86,7 +86,10 @@ impl Devices {
             memory: pool.map(|pool| Share::of(pool) as _),
             threads: config.execution.target_partitions,
         };
-        Ok(Opened { mdts: Mdts::open(&self.paths, options).map_err(to_datafusion)?.into(), is_monitored })
+        Ok(Opened {
+            mdts: Mdts::open(&self.paths, options).map_err(to_datafusion)?.into(),
+            is_monitored,
+        })
     }
 }
 

@@ -10,7 +10,9 @@ use datafusion::common::{ScalarValue, exec_datafusion_err, plan_err};
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
-use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
 use metafusion_lustre::{fid2path, path2fid};
 use parking_lot::Mutex;
 
@@ -54,7 +56,10 @@ impl PathFunction {
     }
 
     fn bad_devices(&self) -> datafusion::error::DataFusionError {
-        exec_datafusion_err!("{}: the devices must be a constant path or a list of them", self.name())
+        exec_datafusion_err!(
+            "{}: the devices must be a constant path or a list of them",
+            self.name()
+        )
     }
 }
 
@@ -93,7 +98,9 @@ impl ScalarUDFImpl for PathFunction {
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let [input, ColumnarValue::Scalar(devices)] = &args.args[..] else { return Err(self.bad_devices()) };
+        let [input, ColumnarValue::Scalar(devices)] = &args.args[..] else {
+            return Err(self.bad_devices());
+        };
         let opened = self.open(devices, &args.config_options)?;
         let is_constant = matches!(input, ColumnarValue::Scalar(_));
         let input = input.to_array(if is_constant { 1 } else { args.number_rows })?;
@@ -103,7 +110,11 @@ impl ScalarUDFImpl for PathFunction {
             Direction::PathToFid => Arc::new(path2fid(&opened.mdts, texts).map_err(to_datafusion)?),
         };
         opened.raise_findings()?;
-        Ok(if is_constant { ScalarValue::try_from_array(&output, 0)?.into() } else { output.into() })
+        Ok(if is_constant {
+            ScalarValue::try_from_array(&output, 0)?.into()
+        } else {
+            output.into()
+        })
     }
 }
 

@@ -46,15 +46,22 @@ pub struct LustreTableBuilder {
 
 impl LustreTable {
     /// Starts to describe `table` over block devices or image files.
-    pub fn builder(table: Table, devices: impl IntoIterator<Item = impl Into<PathBuf>>) -> LustreTableBuilder {
-        let devices = Devices { paths: devices.into_iter().map(Into::into).collect(), io_mode: None };
+    pub fn builder(
+        table: Table,
+        devices: impl IntoIterator<Item = impl Into<PathBuf>>,
+    ) -> LustreTableBuilder {
+        let devices =
+            Devices { paths: devices.into_iter().map(Into::into).collect(), io_mode: None };
         LustreTableBuilder { table, devices, skip: Skip::default() }
     }
 
     /// In a join, each column's name starts with the number of its table.
     pub(super) fn new(devices: Devices, relation: Relation<Condition>) -> Self {
         let tables = relation.tables();
-        let owners = tables.iter().zip(1..).flat_map(|((table, _), number)| vec![number; table.schema().fields().len()]);
+        let owners = tables
+            .iter()
+            .zip(1..)
+            .flat_map(|((table, _), number)| vec![number; table.schema().fields().len()]);
         let name = |(field, number): (Field, u32)| match tables.len() {
             1 => field,
             _ => field.clone().with_name(format!("t{number}_{}", field.name())),
@@ -65,7 +72,9 @@ impl LustreTable {
 
     /// The relation, with `filters` on its columns added.
     pub(super) fn filtered(&self, filters: &[Expr]) -> Result<Relation<Condition>> {
-        let condition = |expr| Condition::new(expr, &self.schema, |column| Ok(self.schema.index_of(&column.name)?));
+        let condition = |expr| {
+            Condition::new(expr, &self.schema, |column| Ok(self.schema.index_of(&column.name)?))
+        };
         Ok(self.relation.clone().filter(filters.iter().map(condition).collect::<Result<Vec<_>>>()?))
     }
 }
@@ -117,7 +126,10 @@ impl TableProvider for LustreTable {
         TableType::Base
     }
 
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
         let support = |filter: &&Expr| match Condition::can_hold(filter) {
             true => TableProviderFilterPushDown::Exact,
             false => TableProviderFilterPushDown::Unsupported,
@@ -132,10 +144,18 @@ impl TableProvider for LustreTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let projection = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let projection =
+            projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let relation = self.filtered(filters)?.try_map(&|condition| condition.compile(session))?;
         let schema = self.schema.project(&projection)?.into();
-        let source = LustreSource::new(self.devices.clone(), relation, projection, schema, limit, session.config_options())?;
+        let source = LustreSource::new(
+            self.devices.clone(),
+            relation,
+            projection,
+            schema,
+            limit,
+            session.config_options(),
+        )?;
         Ok(DataSourceExec::from_data_source(source))
     }
 }

@@ -5,10 +5,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Statistics;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::Statistics;
 use datafusion::datasource::source::{DataSource, OpenArgs};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -76,10 +76,14 @@ impl LustreSource {
         };
         source.planned_access = source.access(None).or_scan(mdts.used_inodes());
         let inodes = source.planned_access.estimate(&mdts);
-        source.partitions = (inodes / INODES_PER_PARTITION).clamp(1, config.execution.target_partitions.max(1) as u64) as usize;
-        let has_dirstripe = source.relation.tables().iter().any(|&(table, _)| table == Table::Dirstripe);
+        source.partitions = (inodes / INODES_PER_PARTITION)
+            .clamp(1, config.execution.target_partitions.max(1) as u64)
+            as usize;
+        let has_dirstripe =
+            source.relation.tables().iter().any(|&(table, _)| table == Table::Dirstripe);
         let filters = source.relation.required_filters(true).len().min(3) as u32;
-        let thinning = if has_dirstripe { INODES_PER_DIRECTORY } else { 1 } * ROWS_PER_MATCH.pow(filters);
+        let thinning =
+            if has_dirstripe { INODES_PER_DIRECTORY } else { 1 } * ROWS_PER_MATCH.pow(filters);
         source.estimated_rows = inodes.div_ceil(thinning) as usize;
         // A join reads a side that looks tiny first, and then cannot pass it keys to look up.
         if source.planned_access.target == Target::Everything {
@@ -91,11 +95,13 @@ impl LustreSource {
     /// Which inodes the filters allow, as they stand now.
     pub fn access(&self, monitor: Option<&Monitor>) -> Access {
         let keys = self.relation.keys();
-        let own = self.relation.required_filters(true).into_iter().map(|(offset, filter)| KeyedFilter {
-            expr: &filter.expr,
-            keys: filter.columns().iter().map(|at| keys[offset + at]).collect(),
-        });
-        let dynamic = self.dynamic_filters.iter().map(|expr| KeyedFilter { expr, keys: self.output_keys() });
+        let own =
+            self.relation.required_filters(true).into_iter().map(|(offset, filter)| KeyedFilter {
+                expr: &filter.expr,
+                keys: filter.columns().iter().map(|at| keys[offset + at]).collect(),
+            });
+        let dynamic =
+            self.dynamic_filters.iter().map(|expr| KeyedFilter { expr, keys: self.output_keys() });
         access::choose(&own.chain(dynamic).collect::<Vec<_>>(), monitor)
     }
 
@@ -106,7 +112,11 @@ impl LustreSource {
 }
 
 impl DataSource for LustreSource {
-    fn open(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn open(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
         self.open_with_args(OpenArgs::new(partition, context))
     }
 
@@ -127,9 +137,12 @@ impl DataSource for LustreSource {
     }
 
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let paths: Vec<_> = self.devices.paths.iter().map(|path| path.display().to_string()).collect();
-        let names: Vec<_> = self.schema.fields().iter().map(|field| field.name().as_str()).collect();
-        let filters: Vec<_> = self.relation.all_filters().iter().map(|(_, filter)| filter.summary()).collect();
+        let paths: Vec<_> =
+            self.devices.paths.iter().map(|path| path.display().to_string()).collect();
+        let names: Vec<_> =
+            self.schema.fields().iter().map(|field| field.name().as_str()).collect();
+        let filters: Vec<_> =
+            self.relation.all_filters().iter().map(|(_, filter)| filter.summary()).collect();
         let mut parts = vec![
             format!("lustre={}", self.relation.describe()),
             format!("access={}", self.planned_access),
@@ -157,7 +170,12 @@ impl DataSource for LustreSource {
     fn partition_statistics(&self, partition: Option<usize>) -> Result<Arc<Statistics>> {
         let rows = self.estimated_rows.div_ceil(partition.map_or(1, |_| self.partitions));
         let rows = rows.min(self.limit.unwrap_or(usize::MAX));
-        let width: usize = self.schema.fields().iter().map(|it| it.data_type().primitive_width().unwrap_or(28)).sum();
+        let width: usize = self
+            .schema
+            .fields()
+            .iter()
+            .map(|it| it.data_type().primitive_width().unwrap_or(28))
+            .sum();
         let statistics = Statistics::new_unknown(&self.schema)
             .with_num_rows(Precision::Inexact(rows))
             .with_total_byte_size(Precision::Inexact(self.least_bytes + rows * width));
@@ -176,7 +194,10 @@ impl DataSource for LustreSource {
         self.metrics.clone()
     }
 
-    fn try_swapping_with_projection(&self, _: &ProjectionExprs) -> Result<Option<Arc<dyn DataSource>>> {
+    fn try_swapping_with_projection(
+        &self,
+        _: &ProjectionExprs,
+    ) -> Result<Option<Arc<dyn DataSource>>> {
         Ok(None)
     }
 
@@ -185,10 +206,14 @@ impl DataSource for LustreSource {
         filters: Vec<Arc<dyn PhysicalExpr>>,
         _: &ConfigOptions,
     ) -> Result<FilterPushdownPropagation<Arc<dyn DataSource>>> {
-        let outcome = FilterPushdownPropagation::with_parent_pushdown_result(vec![PushedDown::No; filters.len()]);
+        let outcome = FilterPushdownPropagation::with_parent_pushdown_result(vec![
+            PushedDown::No;
+            filters.len()
+        ]);
         let keys = self.output_keys();
         let is_useful = |filter: &Arc<dyn PhysicalExpr>| {
-            filter.is::<DynamicFilterPhysicalExpr>() && collect_columns(filter).iter().any(|it| keys[it.index()].is_some())
+            filter.is::<DynamicFilterPhysicalExpr>()
+                && collect_columns(filter).iter().any(|it| keys[it.index()].is_some())
         };
         let useful: Vec<_> = filters.into_iter().filter(is_useful).collect();
         if useful.is_empty() || self.limit.is_some() {

@@ -10,7 +10,6 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::metrics::{BaselineMetrics, Count, MetricBuilder, RecordOutput};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use metafusion_lustre::{Counter, Mdts, Scan, Step, Target, Worker};
@@ -21,10 +20,12 @@ use super::filter::Filter;
 use super::source::LustreSource;
 use crate::to_datafusion;
 
+type Started = (Opened, Arc<Scan<Filter>>);
+
 /// What the partitions of one execution share.
 pub struct Execution {
     source: LustreSource,
-    started: OnceCell<Result<(Opened, Arc<Scan<Filter>>), Arc<DataFusionError>>>,
+    started: OnceCell<Result<Started, Arc<DataFusionError>>>,
     unfinished: AtomicUsize,
 }
 
@@ -34,10 +35,12 @@ impl Execution {
     }
 
     /// Opens the devices on the first poll, by when a join above has filled in its filters.
-    async fn start(&self, context: &TaskContext) -> Result<&(Opened, Arc<Scan<Filter>>)> {
+    async fn start(&self, context: &TaskContext) -> Result<&Started> {
         let start = async || {
             let source = &self.source;
-            let opened = source.devices.open(context.session_config().options(), Some(context.memory_pool()))?;
+            let opened = source
+                .devices
+                .open(context.session_config().options(), Some(context.memory_pool()))?;
             let mdts = Arc::clone(&opened.mdts);
             let access = source.access(Some(mdts.monitor())).or_scan(mdts.used_inodes());
             let is_quick = match &access.target {
@@ -45,12 +48,15 @@ impl Execution {
                 Target::Fids(fids) => fids.len() <= 16,
                 Target::ChildrenOf(_) | Target::Paths(_) => false,
             };
-            let (relation, projection, schema) = (source.relation.clone(), source.projection.clone(), Arc::clone(&source.schema));
+            let (relation, projection, schema) =
+                (source.relation.clone(), source.projection.clone(), Arc::clone(&source.schema));
             // With a filter, a small limit says little of how many inodes must be read.
             let limit = source.limit.filter(|_| relation.all_filters().is_empty());
             let batch_rows = context.session_config().batch_size().min(limit.unwrap_or(usize::MAX));
-            let prepare = move || Scan::new(mdts, relation, &access, projection, schema, batch_rows);
-            let scan = if is_quick { prepare() } else { off_runtime(&opened.mdts, prepare).await? };
+            let prepare =
+                move || Scan::new(mdts, relation, &access, projection, schema, batch_rows);
+            let scan =
+                if is_quick { prepare() } else { off_runtime(&opened.mdts, prepare).await? };
             Ok((opened, scan.map_err(to_datafusion)?))
         };
         let started = self.started.get_or_init(async || start().await.map_err(Arc::new)).await;
@@ -59,7 +65,10 @@ impl Execution {
 }
 
 /// Runs `work` on the blocking pool. If the query is dropped meanwhile, its reads fail at once.
-async fn off_runtime<T: Send + 'static>(mdts: &Mdts, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+async fn off_runtime<T: Send + 'static>(
+    mdts: &Mdts,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T> {
     struct CancelOnDrop<'a>(&'a Mdts);
     impl Drop for CancelOnDrop<'_> {
         fn drop(&mut self) {
@@ -81,7 +90,11 @@ struct Partition {
     counts: Vec<Count>,
 }
 
-pub fn partition(execution: Arc<Execution>, partition: usize, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+pub fn partition(
+    execution: Arc<Execution>,
+    partition: usize,
+    context: Arc<TaskContext>,
+) -> SendableRecordBatchStream {
     let LustreSource { metrics, schema, limit, .. } = &execution.source;
     let schema = Arc::clone(schema);
     let state = Partition {
@@ -89,24 +102,33 @@ pub fn partition(execution: Arc<Execution>, partition: usize, context: Arc<TaskC
         worker: None,
         rows_left: limit.unwrap_or(usize::MAX),
         baseline: BaselineMetrics::new(metrics, partition),
-        counts: Counter::ALL.iter().map(|&(_, name)| MetricBuilder::new(metrics).counter(name, partition)).collect(),
+        counts: Counter::ALL
+            .iter()
+            .map(|&(_, name)| MetricBuilder::new(metrics).counter(name, partition))
+            .collect(),
         execution,
     };
-    let batches = futures::stream::try_unfold(state, async |mut state| Ok(state.next().await?.map(|batch| (batch, state))));
-    make_cooperative(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))
+    let batches = futures::stream::try_unfold(state, async |mut state| {
+        Ok(state.next().await?.map(|batch| (batch, state)))
+    });
+    Box::pin(RecordBatchStreamAdapter::new(schema, batches))
 }
 
 impl Partition {
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         let (opened, scan) = self.execution.start(&self.context).await?;
         while self.rows_left > 0 {
-            let mut worker = self.worker.take().unwrap_or_else(|| Worker::new(Arc::clone(scan)).into());
+            // A task that this one woke may be queued behind it, where no other thread can take it.
+            tokio::task::yield_now().await;
+            let mut worker =
+                self.worker.take().unwrap_or_else(|| Worker::new(Arc::clone(scan)).into());
             let (may_block, time) = (worker.may_block(), self.baseline.elapsed_compute().clone());
             let work = move || {
                 let _timer = time.timer();
                 (worker.step(), worker)
             };
-            let (step, worker) = if may_block { off_runtime(&opened.mdts, work).await? } else { work() };
+            let (step, worker) =
+                if may_block { off_runtime(&opened.mdts, work).await? } else { work() };
             let tallies = [self.worker.insert(worker).take_tally(), opened.mdts.take_tally()];
             for (&(counter, _), count) in Counter::ALL.iter().zip(&self.counts) {
                 count.add(tallies.iter().map(|tally| tally[counter] as usize).sum());
@@ -117,7 +139,7 @@ impl Partition {
                     self.rows_left -= batch.num_rows();
                     return Ok(Some(batch.record_output(&self.baseline)));
                 }
-                Step::Working => tokio::task::yield_now().await,
+                Step::Working => {}
                 Step::Done => break,
             }
         }

@@ -31,9 +31,11 @@ impl Copy {
 
     /// The number and offset of the inode of the first file that passes `filter`.
     fn inode(&self, filter: &str) -> (u32, usize) {
-        let sql = format!("SELECT ino FROM lustre_files($mdts) WHERE {filter} ORDER BY path LIMIT 1");
+        let sql =
+            format!("SELECT ino FROM lustre_files($mdts) WHERE {filter} ORDER BY path LIMIT 1");
         let number: u32 = self.session.column(&sql)[0].parse().unwrap();
-        let word = |at: usize| u32::from_le_bytes(*self.bytes[at..].first_chunk().unwrap()) as usize;
+        let word =
+            |at: usize| u32::from_le_bytes(*self.bytes[at..].first_chunk().unwrap()) as usize;
         let (per_group, index) = (word(1024 + 0x28), number as usize - 1);
         (number, word(4096 + 32 * (index / per_group) + 8) * 4096 + 1024 * (index % per_group))
     }
@@ -48,7 +50,9 @@ const PLAIN_FILE: &str = "nlink = 1 AND comp_count = 1 AND pools = [] AND cardin
 #[test]
 fn the_demo_equals_its_truth() {
     let mut files = Session::new(&[demo()], 2).named_rows(FILES);
-    files.iter_mut().for_each(|row| drop(row.insert("osts".into(), row["osts"].replace(['[', ']', ' '], ""))));
+    files
+        .iter_mut()
+        .for_each(|row| drop(row.insert("osts".into(), row["osts"].replace(['[', ']', ' '], ""))));
     let columns = "path fid type mode nlink uid gid projid size blocks atime mtime ctime mdt size_source osts";
     assert_same("demo", pick(&files, columns), pick(&demo_truth(), columns));
 }
@@ -89,10 +93,16 @@ fn a_cycle_of_parents_is_in_no_path() {
     let (_, start) = copy.inode("path = '/odd/links'");
     let fid = copy.session.column("SELECT lustre_path2fid('/odd/links', $mdts)").remove(0);
     let fid = metafusion::Fid::parse(fid.as_bytes()).unwrap();
-    copy.write(copy.find(start, &LINK_MAGIC) + 26, &[&fid.seq.to_be_bytes()[..], &fid.oid.to_be_bytes()].concat());
+    copy.write(
+        copy.find(start, &LINK_MAGIC) + 26,
+        &[&fid.seq.to_be_bytes()[..], &fid.oid.to_be_bytes()].concat(),
+    );
 
     let monitor = metafusion::monitor(&copy.session.ctx);
-    let expected = demo_truth().into_iter().filter(|row| !row["path"].starts_with("/odd/links")).collect::<Vec<_>>();
+    let expected = demo_truth()
+        .into_iter()
+        .filter(|row| !row["path"].starts_with("/odd/links"))
+        .collect::<Vec<_>>();
     assert_same("paths", pick(&copy.session.named_rows(FILES), "path"), pick(&expected, "path"));
     assert!(monitor.take_report().unreadable.iter().any(|inode| inode.cause.contains("cycle")));
 }
@@ -103,18 +113,26 @@ fn lookups_survive_an_object_index_that_is_unreadable_or_stale() {
     for (block, bytes) in stale.bytes.chunks(4096).enumerate() {
         if bytes.starts_with(&INDEX_MAGIC) {
             unreadable.write(block * 4096, b"junk");
-        } else if bytes.starts_with(&[0x76, 0x19]) && bytes[4..28] == [0; 24] && bytes[28..32] == [0, 0, 0, 2] {
+        } else if bytes.starts_with(&[0x76, 0x19])
+            && bytes[4..28] == [0; 24]
+            && bytes[28..32] == [0, 0, 0, 2]
+        {
             // As after a restore from backup, each FID points to another inode.
-            (1..usize::from(bytes[2])).for_each(|row| stale.write(block * 4096 + 4 + 24 * row + 16, &[0, 0, 0, 20]));
+            (1..usize::from(bytes[2]))
+                .for_each(|row| stale.write(block * 4096 + 4 + 24 * row + 16, &[0, 0, 0, 20]));
         }
     }
     let truth = demo_truth();
-    let file = truth.iter().find(|row| row["path"].starts_with("/home/") && row["nlink"] == "1").unwrap();
+    let file =
+        truth.iter().find(|row| row["path"].starts_with("/home/") && row["nlink"] == "1").unwrap();
     for copy in [unreadable, stale] {
         let sql = format!("SELECT path FROM lustre_files($mdts) WHERE fid = '{}'", file["fid"]);
         assert_eq!(copy.session.column(&sql), [file["path"].as_str()]);
         assert!(copy.session.count(&sql, "inodes_read") > 900, "it must have scanned");
-        assert_eq!(copy.session.column(&format!("SELECT lustre_fid2path('{}', $mdts)[1]", file["fid"])), [file["path"].as_str()]);
+        assert_eq!(
+            copy.session.column(&format!("SELECT lustre_fid2path('{}', $mdts)[1]", file["fid"])),
+            [file["path"].as_str()]
+        );
     }
 }
 
@@ -132,6 +150,9 @@ fn what_cannot_be_read_is_refused_by_name() {
         let copy = Copy::new();
         copy.write(offset, bytes);
         let error = copy.session.error("SELECT count(*) FROM lustre_inodes($mdts)");
-        assert!(error.contains(expected) && error.contains(copy.file.path().to_str().unwrap()), "{error}");
+        assert!(
+            error.contains(expected) && error.contains(copy.file.path().to_str().unwrap()),
+            "{error}"
+        );
     }
 }

@@ -13,11 +13,18 @@ fn read_listing(file: &Path, top: &str) -> Vec<Row> {
         match line.split_whitespace().collect::<Vec<_>>()[..] {
             [heading] => directory = format!("{top}{}", &heading[1..heading.len() - 1]),
             [ino, mode, nlink, uid, gid, size, mtime, name, ref link @ ..] => {
-                let permissions = mode[1..10].bytes().fold(0, |bits, flag| bits << 1 | u32::from(flag != b'-'));
-                let kind = [("-", 0o100_000), ("d", 0o040_000), ("l", 0o120_000)].iter().find(|it| mode.starts_with(it.0));
-                let (path, mode) = (format!("{directory}/{name}"), (kind.unwrap().1 | permissions).to_string());
-                let names = "path client_ino mode nlink uid gid size mtime target".split(' ').map(String::from);
-                let values = [&path, ino, &mode, nlink, uid, gid, size, mtime, link.last().unwrap_or(&"")];
+                let permissions =
+                    mode[1..10].bytes().fold(0, |bits, flag| bits << 1 | u32::from(flag != b'-'));
+                let kind = [("-", 0o100_000), ("d", 0o040_000), ("l", 0o120_000)]
+                    .iter()
+                    .find(|it| mode.starts_with(it.0));
+                let (path, mode) =
+                    (format!("{directory}/{name}"), (kind.unwrap().1 | permissions).to_string());
+                let names = "path client_ino mode nlink uid gid size mtime target"
+                    .split(' ')
+                    .map(String::from);
+                let values =
+                    [&path, ino, &mode, nlink, uid, gid, size, mtime, link.last().unwrap_or(&"")];
                 rows.push(names.zip(values.map(String::from)).collect());
             }
             _ => {}
@@ -32,26 +39,49 @@ fn check(version: &str, listings: &[(&str, &str)]) {
     let all = session.named_rows(FILES);
     for (listing, top) in listings {
         let listed = read_listing(&folder.join(listing), top);
-        let is_below = |file: &&Row| file["path"].strip_prefix(&format!("{top}/")).is_some_and(|it| !it.is_empty());
-        let (regular, others): (Vec<_>, Vec<_>) = all.iter().filter(is_below).partition(|file| file["type"] == "file");
+        let is_below = |file: &&Row| {
+            file["path"].strip_prefix(&format!("{top}/")).is_some_and(|it| !it.is_empty())
+        };
+        let (regular, others): (Vec<_>, Vec<_>) =
+            all.iter().filter(is_below).partition(|file| file["type"] == "file");
         let columns = "path client_ino mode nlink uid gid target";
         assert_same(version, pick(all.iter().filter(is_below), columns), pick(&listed, columns));
 
         let is_regular = |row: &&Row| row["mode"].parse::<u32>().unwrap() >> 12 == 0o10;
         let columns = "path size mtime";
-        assert_same(version, pick(others, columns), pick(listed.iter().filter(|row| !is_regular(row)), columns));
-        assert!(regular.iter().all(|file| file["size"].is_empty() && file["size_source"] == "unknown"));
-        let same_time = |file: &Row| listed.iter().any(|row| row["path"] == file["path"] && row["mtime"] == file["mtime"]);
-        assert!(regular.iter().filter(|file| !same_time(file)).count() <= usize::from(version == "2.10"));
+        assert_same(
+            version,
+            pick(others, columns),
+            pick(listed.iter().filter(|row| !is_regular(row)), columns),
+        );
+        assert!(
+            regular.iter().all(|file| file["size"].is_empty() && file["size_source"] == "unknown")
+        );
+        let same_time = |file: &Row| {
+            listed.iter().any(|row| row["path"] == file["path"] && row["mtime"] == file["mtime"])
+        };
+        assert!(
+            regular.iter().filter(|file| !same_time(file)).count()
+                <= usize::from(version == "2.10")
+        );
     }
     let round_trip = "SELECT fid, path, lustre_path2fid(path, $mdts), lustre_fid2path(fid, $mdts)[1] FROM lustre_files($mdts)";
     for row in session.rows(round_trip) {
         assert_eq!(row[..2], row[2..]);
     }
-    let names = "SELECT fid, name FROM lustre_links($mdts, skip_no_fid := false, skip_no_linkea := false)";
-    assert_same(version, session.rows(names), pick(all.iter().filter(|file| file["path"] != "/"), "fid name"));
+    let names =
+        "SELECT fid, name FROM lustre_links($mdts, skip_no_fid := false, skip_no_linkea := false)";
+    assert_same(
+        version,
+        session.rows(names),
+        pick(all.iter().filter(|file| file["path"] != "/"), "fid name"),
+    );
     let directories = "SELECT DISTINCT dir_fid FROM lustre_dirstripe($mdts)";
-    assert_same(version, session.rows(directories), pick(all.iter().filter(|file| file["type"] == "dir"), "fid"));
+    assert_same(
+        version,
+        session.rows(directories),
+        pick(all.iter().filter(|file| file["type"] == "dir"), "fid"),
+    );
 
     let projects = session.column("SELECT DISTINCT projid FROM lustre_files($mdts) ORDER BY 1");
     assert_eq!(projects, if version == "2.10" { &["0", "1000"][..] } else { &[""] });

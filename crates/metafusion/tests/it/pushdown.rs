@@ -22,13 +22,17 @@ impl Comparison {
     }
 
     fn of_tables(tables: &[Table], mdts: &[PathBuf], options: &str) -> Self {
-        let (plain, pushed) = (Session::new(mdts, 1), [1, 2, 7].map(|threads| Session::new(mdts, threads)));
+        let (plain, pushed) =
+            (Session::new(mdts, 1), [1, 2, 7].map(|threads| Session::new(mdts, threads)));
         for table in tables {
             let name = table.name();
             let whole = format!("SELECT * FROM lustre_{name}($mdts{options})");
-            let copy = MemTable::try_new(table.schema(), vec![plain.batches(&whole).unwrap()]).unwrap();
+            let copy =
+                MemTable::try_new(table.schema(), vec![plain.batches(&whole).unwrap()]).unwrap();
             plain.ctx.register_table(name, Arc::new(copy)).unwrap();
-            pushed.iter().for_each(|session| drop(session.rows(&format!("CREATE VIEW {name} AS {whole}"))));
+            pushed
+                .iter()
+                .for_each(|session| drop(session.rows(&format!("CREATE VIEW {name} AS {whole}"))));
         }
         Self { plain, pushed: pushed.into() }
     }
@@ -36,15 +40,20 @@ impl Comparison {
     /// Gives how many rows there were.
     fn check(&self, sql: &str) -> usize {
         let expected = self.plain.rows(sql);
-        self.pushed.iter().for_each(|session| assert_same(sql, session.rows(sql), expected.clone()));
+        self.pushed
+            .iter()
+            .for_each(|session| assert_same(sql, session.rows(sql), expected.clone()));
         expected.len()
     }
 }
 
 /// The demo, and real images: whole, in part, and old.
 fn file_systems() -> Vec<Vec<PathBuf>> {
-    let real = [MODERN[1], "lustre-old/lustre-2.1.tar.bz2", "lustre-old/lustre-1.8-upgraded.tar.bz2"];
-    std::iter::once(vec![demo()]).chain(real.iter().filter_map(|it| Some(mdts_in(&unpacked(it)?)))).collect()
+    let real =
+        [MODERN[1], "lustre-old/lustre-2.1.tar.bz2", "lustre-old/lustre-1.8-upgraded.tar.bz2"];
+    std::iter::once(vec![demo()])
+        .chain(real.iter().filter_map(|it| Some(mdts_in(&unpacked(it)?))))
+        .collect()
 }
 
 /// Draws filters from values that the table has.
@@ -56,9 +65,17 @@ struct Filters<'a> {
 impl<'a> Filters<'a> {
     fn new(plain: &Session, table: &str, columns: &[&'a str], seed: u64) -> Self {
         let values = |&column: &&'a str| {
-            (column, plain.column(&format!("SELECT DISTINCT {column} FROM {table} WHERE {column} IS NOT NULL ORDER BY 1")))
+            (
+                column,
+                plain.column(&format!(
+                    "SELECT DISTINCT {column} FROM {table} WHERE {column} IS NOT NULL ORDER BY 1"
+                )),
+            )
         };
-        Self { rng: Rng::with_seed(seed), columns: columns.iter().map(values).filter(|it| !it.1.is_empty()).collect() }
+        Self {
+            rng: Rng::with_seed(seed),
+            columns: columns.iter().map(values).filter(|it| !it.1.is_empty()).collect(),
+        }
     }
 
     fn draw(&mut self, depth: u32) -> String {
@@ -66,21 +83,36 @@ impl<'a> Filters<'a> {
         let (column, values) = &self.columns[which];
         let is_number = values[0].parse::<u64>().is_ok();
         let mut rng = self.rng.fork();
-        let mut raw = || if rng.u32(..20) == 0 && !is_number { "garbage" } else { &values[rng.usize(..values.len())] };
-        let quote = |text: &str| if is_number { text.into() } else { format!("'{}'", text.replace('\'', "''")) };
+        let mut raw = || {
+            if rng.u32(..20) == 0 && !is_number {
+                "garbage"
+            } else {
+                &values[rng.usize(..values.len())]
+            }
+        };
+        let quote = |text: &str| {
+            if is_number { text.into() } else { format!("'{}'", text.replace('\'', "''")) }
+        };
         match self.rng.u32(..if depth == 0 { 5 } else { 9 }) {
             0 | 1 => format!("{column} = {}", quote(raw())),
             2 => {
-                let list: Vec<_> = (0..[2, 5, 40, 400][self.rng.usize(..4)]).map(|_| quote(raw())).collect();
+                let list: Vec<_> =
+                    (0..[2, 5, 40, 400][self.rng.usize(..4)]).map(|_| quote(raw())).collect();
                 format!("{column} IN ({})", list.join(", "))
             }
-            3 | 4 if is_number => format!("{column} {} {}", ["<", "<=", ">", ">="][self.rng.usize(..4)], raw()),
+            3 | 4 if is_number => {
+                format!("{column} {} {}", ["<", "<=", ">", ">="][self.rng.usize(..4)], raw())
+            }
             3 | 4 => {
                 let text = raw();
-                let prefix = &text[..text.floor_char_boundary(self.rng.usize(..=text.len().min(40)))];
+                let prefix =
+                    &text[..text.floor_char_boundary(self.rng.usize(..=text.len().min(40)))];
                 match self.rng.bool() {
                     true => format!("starts_with({column}, {})", quote(prefix)),
-                    false => format!("{column} LIKE {}", quote(&format!("{}%", prefix.replace('\\', "\\\\")))),
+                    false => format!(
+                        "{column} LIKE {}",
+                        quote(&format!("{}%", prefix.replace('\\', "\\\\")))
+                    ),
                 }
             }
             5 => format!("NOT ({})", self.draw(depth - 1)),
@@ -98,12 +130,20 @@ fn check_filters(comparison: &Comparison, cases: usize, with_files: bool) {
         ("layouts", "fid, comp_id, pool", &["fid", "pool", "stripe_count"]),
         ("objects", "fid, ost_idx, stripe_index", &["fid", "ost_idx"]),
         ("dirstripe", "*", &["dir_fid", "parent_fid", "source"]),
-        ("files", "path, size, nlink, is_primary", &["path", "fid", "parent_fid", "ino", "nlink", "type"]),
+        (
+            "files",
+            "path, size, nlink, is_primary",
+            &["path", "fid", "parent_fid", "ino", "nlink", "type"],
+        ),
     ] {
-        for (seed, columns) in (0..).zip(keys.chunks(1).chain([keys])).filter(|_| with_files || table != "files") {
+        for (seed, columns) in
+            (0..).zip(keys.chunks(1).chain([keys])).filter(|_| with_files || table != "files")
+        {
             let mut filters = Filters::new(&comparison.plain, table, columns, seed);
             for _ in 0..if filters.columns.is_empty() { 0 } else { cases } {
-                with_rows += comparison.check(&format!("SELECT {output} FROM {table} WHERE {}", filters.draw(2))).min(1);
+                with_rows += comparison
+                    .check(&format!("SELECT {output} FROM {table} WHERE {}", filters.draw(2)))
+                    .min(1);
             }
         }
     }
@@ -120,7 +160,11 @@ fn filters_give_the_rows_of_the_plain_scan() {
 #[test]
 fn filters_give_the_same_rows_when_nothing_is_skipped() {
     for mdts in file_systems() {
-        check_filters(&Comparison::new(&mdts, ", skip_no_fid := false, skip_no_linkea => false"), 2, false);
+        check_filters(
+            &Comparison::new(&mdts, ", skip_no_fid := false, skip_no_linkea => false"),
+            2,
+            false,
+        );
     }
 }
 
@@ -131,7 +175,11 @@ fn every_directory_and_subtree_can_be_read_by_itself() {
     let tricky = "SELECT path, fid FROM files WHERE type = 'dir' AND path ~ '^/(dne|links|names)(/[a-z0-9-]+)?$'";
     for row in comparison.plain.rows(tricky) {
         let (path, fid) = (&row[0], &row[1]);
-        assert!(comparison.check(&format!("SELECT path, is_primary FROM files WHERE path = '{path}' OR path LIKE '{path}/%'")) > 0);
+        assert!(
+            comparison.check(&format!(
+                "SELECT path, is_primary FROM files WHERE path = '{path}' OR path LIKE '{path}/%'"
+            )) > 0
+        );
         comparison.check(&format!("SELECT * FROM links WHERE parent_fid = '{fid}'"));
     }
 }
@@ -161,7 +209,9 @@ fn joins_on_fid_are_one_scan_with_the_rows_of_the_plain_join() {
         let comparison = Comparison::new(&mdts, "");
         let scans = |sql: &str| comparison.pushed[1].explain(sql).matches("DataSourceExec").count();
         for join in JOINS {
-            for kind in &["INNER", "LEFT", "RIGHT", "FULL"][..if join.contains("KIND") { 4 } else { 1 }] {
+            for kind in
+                &["INNER", "LEFT", "RIGHT", "FULL"][..if join.contains("KIND") { 4 } else { 1 }]
+            {
                 let sql = join.replace("KIND", kind);
                 assert!(comparison.check(&sql) > 0, "{sql}");
                 assert_eq!(scans(&sql), 1, "{sql}");
@@ -175,7 +225,8 @@ fn joins_on_fid_are_one_scan_with_the_rows_of_the_plain_join() {
 #[test]
 fn part_of_a_file_system_gives_the_plain_rows_too() {
     let Some(folder) = unpacked(MODERN[1]) else { return };
-    let comparison = Comparison::of_tables(&Table::ALL[..5], &[folder.join("mdt1"), folder.join("mdt2")], "");
+    let comparison =
+        Comparison::of_tables(&Table::ALL[..5], &[folder.join("mdt1"), folder.join("mdt2")], "");
     check_filters(&comparison, 3, false);
     for kind in ["INNER", "LEFT", "RIGHT", "FULL"] {
         comparison.check(&JOINS[4].replace("KIND", kind));
@@ -187,11 +238,16 @@ fn part_of_a_file_system_gives_the_plain_rows_too() {
 fn a_small_other_side_drives_lookups() {
     for mdts in file_systems().into_iter().take(2) {
         let comparison = Comparison::new(&mdts, "");
-        let fids = comparison.plain.column("SELECT fid FROM inodes WHERE nlink = 1 ORDER BY md5(fid) LIMIT 200");
+        let fids = comparison
+            .plain
+            .column("SELECT fid FROM inodes WHERE nlink = 1 ORDER BY md5(fid) LIMIT 200");
         let csv = tempfile::Builder::new().suffix(".csv").tempfile().unwrap();
         std::fs::write(&csv, format!("fid\n{}\n", fids.join("\n"))).unwrap();
         for session in comparison.pushed.iter().chain([&comparison.plain]) {
-            session.rows(&format!("CREATE EXTERNAL TABLE wanted STORED AS CSV LOCATION '{}'", csv.path().display()));
+            session.rows(&format!(
+                "CREATE EXTERNAL TABLE wanted STORED AS CSV LOCATION '{}'",
+                csv.path().display()
+            ));
         }
         for sql in [
             "SELECT i.fid, size FROM inodes i JOIN wanted w ON i.fid = w.fid",
@@ -200,7 +256,10 @@ fn a_small_other_side_drives_lookups() {
             "SELECT w.fid, size FROM wanted w LEFT JOIN inodes i ON i.fid = w.fid",
         ] {
             assert_eq!(comparison.check(sql), 200);
-            comparison.pushed.iter().for_each(|session| assert_eq!(session.count(sql, "inodes_read"), 200, "{sql}"));
+            comparison
+                .pushed
+                .iter()
+                .for_each(|session| assert_eq!(session.count(sql, "inodes_read"), 200, "{sql}"));
         }
         comparison.check("SELECT i.fid, w.fid FROM inodes i LEFT JOIN wanted w ON i.fid = w.fid");
     }

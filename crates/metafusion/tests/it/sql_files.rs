@@ -24,7 +24,10 @@ impl AsyncDB for Database {
             rows = scans.map(|(_, scan)| vec![scan.into()]).collect();
         }
         rows.iter_mut().flatten().for_each(|value| *value = value.replace(&path, "demo.mdt"));
-        Ok(DBOutput::Rows { types: vec![DefaultColumnType::Any; rows.first().map_or(0, Vec::len)], rows })
+        Ok(DBOutput::Rows {
+            types: vec![DefaultColumnType::Any; rows.first().map_or(0, Vec::len)],
+            rows,
+        })
     }
 
     async fn shutdown(&mut self) {}
@@ -37,7 +40,9 @@ async fn sql_files_pass_at_any_thread_count() {
     assert!(!files.is_empty());
     for (file, threads) in files.iter().flat_map(|file| [1, 2, 7].map(|threads| (file, threads))) {
         let connect = || async move {
-            let ctx = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(threads));
+            let ctx = SessionContext::new_with_config(
+                SessionConfig::new().with_target_partitions(threads),
+            );
             metafusion::register(&ctx);
             Ok(Database(ctx))
         };

@@ -23,7 +23,8 @@ impl Session {
         let ctx = SessionContext::new_with_config(config);
         metafusion::register(&ctx);
         let paths: Vec<_> = mdts.iter().map(|path| format!("'{}'", path.display())).collect();
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).build().unwrap();
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(threads).build().unwrap();
         Self { ctx, mdts: format!("[{}]", paths.join(", ")), runtime }
     }
 
@@ -47,12 +48,16 @@ impl Session {
     #[track_caller]
     pub fn named_rows(&self, sql: &str) -> Vec<Row> {
         let batches = self.batches(sql).unwrap_or_else(|error| panic!("{sql}: {error}"));
-        let names: Vec<_> = batches[0].schema().fields().iter().map(|field| field.name().clone()).collect();
+        let names: Vec<_> =
+            batches[0].schema().fields().iter().map(|field| field.name().clone()).collect();
         let named = |(name, value): (String, String)| match name.as_str() {
             "path" | "target" => (name, percent_encode(&unescape(&value))),
             _ => (name, value),
         };
-        as_text(&batches, "").into_iter().map(|row| names.iter().cloned().zip(row).map(named).collect()).collect()
+        as_text(&batches, "")
+            .into_iter()
+            .map(|row| names.iter().cloned().zip(row).map(named).collect())
+            .collect()
     }
 
     #[track_caller]
@@ -68,7 +73,10 @@ impl Session {
     /// Runs a query, and adds up one of its scans' counters.
     pub fn count(&self, sql: &str, counter: &str) -> usize {
         fn total(plan: &dyn ExecutionPlan, counter: &str) -> usize {
-            let own = plan.metrics().and_then(|metrics| metrics.sum_by_name(counter)).map_or(0, |it| it.as_usize());
+            let own = plan
+                .metrics()
+                .and_then(|metrics| metrics.sum_by_name(counter))
+                .map_or(0, |it| it.as_usize());
             own + plan.children().iter().map(|child| total(child.as_ref(), counter)).sum::<usize>()
         }
         self.runtime.block_on(async {
@@ -83,8 +91,14 @@ impl Session {
 pub fn as_text(batches: &[RecordBatch], null: &str) -> Vec<Vec<String>> {
     let options = FormatOptions::new().with_null(null);
     let rows = |batch: &RecordBatch| {
-        let columns: Vec<_> = batch.columns().iter().map(|it| ArrayFormatter::try_new(it, &options).unwrap()).collect();
-        (0..batch.num_rows()).map(|row| columns.iter().map(|it| it.value(row).to_string()).collect()).collect::<Vec<_>>()
+        let columns: Vec<_> = batch
+            .columns()
+            .iter()
+            .map(|it| ArrayFormatter::try_new(it, &options).unwrap())
+            .collect();
+        (0..batch.num_rows())
+            .map(|row| columns.iter().map(|it| it.value(row).to_string()).collect())
+            .collect::<Vec<_>>()
     };
     batches.iter().flat_map(rows).collect()
 }
