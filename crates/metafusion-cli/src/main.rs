@@ -4,6 +4,7 @@
 
 mod arguments;
 mod error;
+mod memory;
 mod output;
 mod progress;
 mod session;

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
@@ -14,6 +13,7 @@ use metafusion::{LustreTable, Monitor, Table};
 use tokio::runtime::Handle;
 
 use crate::arguments::{Arguments, Io};
+use crate::memory::Pool;
 use crate::output::{self, Format, tell};
 use crate::{Error, Result, progress};
 
@@ -36,7 +36,7 @@ impl Session {
             .with_target_partitions(arguments.threads().get());
         let mut environment = RuntimeEnvBuilder::new();
         if let Some(limit) = arguments.memory_limit {
-            environment = environment.with_memory_pool(Arc::new(FairSpillPool::new(limit)));
+            environment = environment.with_memory_pool(Arc::new(Pool::new(limit)));
             // Each partition of a sort sets this aside, which must not use up a small limit.
             let reserve = &mut config.options_mut().execution.sort_spill_reservation_bytes;
             *reserve = (*reserve).min(limit / 8 / arguments.threads());

@@ -1,5 +1,6 @@
 //! Reads chosen inodes: by number, by FID, or all of them for a search.
 
+use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use metafusion_ldiskfs::TableReader;
@@ -8,6 +9,8 @@ use parking_lot::Mutex;
 use crate::decoder::{Decoder, Keep};
 use crate::records::{InodeRow, Location, Needs, Records, Role};
 use crate::{Fid, Mdts, Result};
+
+const SEARCH_BATCH: usize = 2048;
 
 /// Inodes that were looked up by FID.
 pub struct Located {
@@ -164,14 +167,25 @@ impl Mdts {
         keep: Keep,
         visit: impl Fn(&Records) -> Result<()> + Sync,
     ) -> Result<()> {
+        self.search_until(needs, keep, |records| visit(records).map(ControlFlow::Continue))
+    }
+
+    /// Like [`Self::search`], but stops soon after a `Break`.
+    pub(crate) fn search_until(
+        &self,
+        needs: Needs,
+        keep: Keep,
+        visit: impl Fn(&mut Records) -> Result<ControlFlow<()>> + Sync,
+    ) -> Result<()> {
         let groups = self.enumerate().flat_map(|(position, mdt)| {
             (0..mdt.fs.superblock().group_count).map(move |group| (position, group))
         });
-        let groups = Mutex::new(groups);
+        let (groups, stopped) = (Mutex::new(groups), AtomicBool::new(false));
         self.on_each_thread(|| {
             let mut reader = TableReader::default();
             let (mut decoder, mut records) = (Decoder::new(needs, keep), Records::default());
-            loop {
+            let mut has_more = true;
+            while has_more && !stopped.load(Relaxed) {
                 while reader.wants_group()
                     && let Some((position, group)) = take_next(&groups)
                 {
@@ -179,14 +193,22 @@ impl Mdts {
                     let added = reader.add_group(&mdt.fs, group, 0..u64::MAX, position);
                     added.map_err(|cause| mdt.failure(cause))?;
                 }
-                let Some((position, chunk)) = reader.next_chunk() else { return Ok(()) };
-                let mdt = self.at(position);
-                let chunk = chunk.map_err(|cause| mdt.failure(cause))?;
-                decoder.add_chunk(self, position, &chunk, None, &mut records)?;
-                decoder.flush(self, &mut records)?;
-                visit(&records)?;
-                records.clear();
+                match reader.next_chunk() {
+                    Some((position, chunk)) => {
+                        let chunk = chunk.map_err(|cause| self.at(position).failure(cause))?;
+                        decoder.add_chunk(self, position, &chunk, None, &mut records)?;
+                    }
+                    None => has_more = false,
+                }
+                if !has_more || records.inodes.len() + decoder.waiting() >= SEARCH_BATCH {
+                    decoder.flush(self, &mut records)?;
+                    let flow = visit(&mut records);
+                    stopped.fetch_or(!matches!(flow, Ok(ControlFlow::Continue(()))), Relaxed);
+                    flow.map(drop)?;
+                    records.clear();
+                }
             }
+            Ok(())
         })
     }
 

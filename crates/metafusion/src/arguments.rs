@@ -1,116 +1,150 @@
-//! The arguments of table functions.
+//! Table functions with named arguments.
 //!
-//! DataFusion does not plan named ones. [`NamedArguments`] passes them on as aliased expressions,
-//! and [`Arguments`] reads either form.
+//! DataFusion plans only positional ones. So a planner puts each named argument in its place, and
+//! NULL, which means the default, in the places left over.
+
+use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
+use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::{DFSchema, ScalarValue, TableReference, plan_datafusion_err, plan_err};
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
+use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor};
 
-/// Plans calls of metafusion's table functions.
-#[derive(Debug)]
-pub struct NamedArguments;
+type Build = dyn Fn(&Arguments) -> Result<Arc<dyn TableProvider>> + Send + Sync;
 
-impl RelationPlanner for NamedArguments {
+pub struct TableFunction {
+    name: String,
+    parameters: &'static [&'static str],
+    build: Box<Build>,
+}
+
+impl TableFunction {
+    pub fn register(
+        ctx: &SessionContext,
+        name: impl Into<String>,
+        parameters: &'static [&'static str],
+        build: impl Fn(&Arguments) -> Result<Arc<dyn TableProvider>> + Send + Sync + 'static,
+    ) {
+        let function = Arc::new(Self { name: name.into(), parameters, build: Box::new(build) });
+        ctx.register_udtf(&function.name, function.clone());
+        // It only adds to a list, which cannot fail.
+        let _ = ctx.register_relation_planner(function);
+    }
+
+    fn usage(&self) -> String {
+        format!("{}({})", self.name, self.parameters.join(", "))
+    }
+}
+
+impl std::fmt::Debug for TableFunction {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.usage())
+    }
+}
+
+impl RelationPlanner for TableFunction {
     fn plan_relation(
         &self,
         relation: TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> Result<RelationPlanning> {
-        let TableFactor::Table { name, alias, args: Some(call), .. } = &relation else {
-            return Ok(RelationPlanning::Original(relation.into()));
+        let (call, alias) = match &relation {
+            TableFactor::Table { name, alias, args: Some(call), .. }
+                if name.to_string().eq_ignore_ascii_case(&self.name) =>
+            {
+                (call, alias)
+            }
+            _ => return Ok(RelationPlanning::Original(relation.into())),
         };
-        let function = name.to_string().to_lowercase();
-        if !crate::lustre::is_table_function(&function) {
-            return Ok(RelationPlanning::Original(relation.into()));
-        }
-        let mut arguments = Vec::new();
-        for argument in &call.args {
-            let (name, value) = match argument {
-                FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => (None, value),
+        let mut places = vec![None; self.parameters.len().max(call.args.len())];
+        for (position, argument) in call.args.iter().enumerate() {
+            let (place, value) = match argument {
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => (position, value),
                 FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
                 | FunctionArg::ExprNamed {
                     name: ast::Expr::Identifier(name),
                     arg: FunctionArgExpr::Expr(value),
                     ..
-                } => (Some(name.value.to_lowercase()), value),
-                other => return plan_err!("{function} does not take {other}"),
+                } => {
+                    let place =
+                        self.parameters.iter().position(|it| it.eq_ignore_ascii_case(&name.value));
+                    (
+                        place.ok_or_else(|| {
+                            plan_datafusion_err!("{} has no option {name}", self.usage())
+                        })?,
+                        value,
+                    )
+                }
+                other => return plan_err!("{} does not take {other}", self.usage()),
             };
             let value = context.sql_expr_to_logical_expr(value.clone(), &DFSchema::empty())?;
-            arguments.push(match name {
-                Some(name) => value.alias(name),
-                None => value,
-            });
+            if places[place].replace(value).is_some() {
+                return plan_err!("{}: {} is given twice", self.name, self.parameters[place]);
+            }
         }
-        let source = context.context_provider().get_table_function_source(&function, arguments)?;
+        let arguments = places.into_iter().map(Option::unwrap_or_default).collect();
+        let source = context.context_provider().get_table_function_source(&self.name, arguments)?;
         let plan =
-            LogicalPlanBuilder::scan(TableReference::bare(function), source, None)?.build()?;
+            LogicalPlanBuilder::scan(TableReference::bare(&*self.name), source, None)?.build()?;
         Ok(RelationPlanning::Planned(PlannedRelation::new(plan, alias.clone()).into()))
     }
 }
 
-/// The constant arguments of one call, by name.
-pub struct Arguments<'a> {
-    function: &'a str,
-    given: Vec<(&'a str, &'a ScalarValue)>,
+impl TableFunctionImpl for TableFunction {
+    fn call_with_args(&self, call: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
+        if call.exprs().len() > self.parameters.len() {
+            return plan_err!("too many arguments for {}", self.usage());
+        }
+        let values =
+            call.exprs().iter().zip(self.parameters).map(|(argument, name)| match argument {
+                Expr::Literal(value, _) => Ok(value),
+                other => plan_err!("{}: {name} must be a constant, not {other}", self.name),
+            });
+        (self.build)(&Arguments { function: self, values: values.collect::<Result<_>>()? })
+    }
 }
 
-impl<'a> Arguments<'a> {
-    /// Matches `arguments` with `parameters`, by position or by name.
-    pub fn new(function: &'a str, parameters: &[&'a str], arguments: &'a [Expr]) -> Result<Self> {
-        let usage = || format!("{function}({})", parameters.join(", "));
-        let mut given: Vec<(&str, _)> = Vec::new();
-        for (position, argument) in arguments.iter().enumerate() {
-            let (name, value) = match (argument, parameters.get(position)) {
-                (Expr::Alias(alias), _) if parameters.contains(&&*alias.name) => {
-                    (&*alias.name, &*alias.expr)
-                }
-                (Expr::Alias(alias), _) => {
-                    return plan_err!("{} has no option {}", usage(), alias.name);
-                }
-                (value, Some(&name)) => (name, value),
-                (_, None) => return plan_err!("too many arguments for {}", usage()),
-            };
-            let Expr::Literal(value, _) = value else {
-                return plan_err!("{function}: {name} must be a constant, not {value}");
-            };
-            if given.iter().any(|&(other, _)| other == name) {
-                return plan_err!("{function}: {name} is given twice");
-            }
-            given.push((name, value));
-        }
-        Ok(Self { function, given })
+/// The arguments of one call.
+pub struct Arguments<'a> {
+    function: &'a TableFunction,
+    values: Vec<&'a ScalarValue>,
+}
+
+impl Arguments<'_> {
+    /// `None` if the argument was not given. Fails if `read` makes nothing of it.
+    fn read<T>(
+        &self,
+        name: &str,
+        expected: &str,
+        read: impl Fn(&ScalarValue) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let mut given = self.function.parameters.iter().zip(&self.values);
+        let value = given.find(|&(&parameter, value)| parameter == name && !value.is_null());
+        value.map(|(_, value)| read(value).ok_or_else(|| self.wrong(name, expected))).transpose()
     }
 
-    fn get(&self, name: &str) -> Option<&'a ScalarValue> {
-        self.given.iter().find(|&&(other, _)| other == name).map(|&(_, value)| value)
+    fn wrong(&self, name: &str, expected: &str) -> DataFusionError {
+        plan_datafusion_err!("{}: {name} must be {expected}", self.function.name)
     }
 
     pub fn boolean(&self, name: &str) -> Result<Option<bool>> {
-        match self.get(name) {
-            None => Ok(None),
-            Some(&ScalarValue::Boolean(Some(value))) => Ok(Some(value)),
-            Some(other) => {
-                plan_err!("{}: {name} must be true or false, not {other}", self.function)
-            }
-        }
+        self.read(name, "true or false", |value| {
+            if let ScalarValue::Boolean(it) = value { *it } else { None }
+        })
     }
 
     /// A path or a list of paths, which must be given.
     pub fn paths(&self, name: &str) -> Result<Vec<String>> {
-        self.get(name).and_then(texts).ok_or_else(|| {
-            plan_datafusion_err!(
-                "{}: {name} must be a quoted path or a list of them",
-                self.function
-            )
-        })
+        const EXPECTED: &str = "a quoted path or a list of them";
+        self.read(name, EXPECTED, texts)?.ok_or_else(|| self.wrong(name, EXPECTED))
     }
 }
 

@@ -55,8 +55,7 @@ pub fn register(ctx: &SessionContext) {
     }
     lustre::register(ctx);
     let mut state = state.write();
-    // Neither can fail: both only add to a list.
-    let _ = state.register_relation_planner(Arc::new(arguments::NamedArguments));
+    // It only adds to a list, which cannot fail.
     let _ = state.register_function_rewrite(Arc::new(time_units::KeepColumnUnit));
     let optimizer = &mut state.config_mut().options_mut().optimizer;
     let keys = &mut optimizer.hash_join_inlist_pushdown_max_distinct_values;

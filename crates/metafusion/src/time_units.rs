@@ -15,8 +15,8 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility, binary_expr, cast,
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, Volatility, binary_expr, cast,
 };
 
 #[derive(Debug)]
@@ -35,7 +35,9 @@ impl FunctionRewrite for KeepColumnUnit {
     ) -> Result<Transformed<Expr>> {
         let compare = |left: &Expr, op, right: &Expr| narrowed(left, op, right, schema);
         let rewritten = match &expr {
-            Expr::BinaryExpr(it) => compare(&it.left, it.op, &it.right),
+            Expr::BinaryExpr(it) => compare(&it.left, it.op, &it.right)
+                .or_else(|| age_as_time(&it.left, it.op, &it.right, schema))
+                .or_else(|| age_as_time(&it.right, it.op.swap()?, &it.left, schema)),
             Expr::Between(it) if is_microseconds(&it.expr, schema) => {
                 let bound = |op, bound: &Expr| {
                     compare(&it.expr, op, bound)
@@ -91,6 +93,23 @@ fn narrowed(left: &Expr, op: Operator, right: &Expr, schema: &DFSchema) -> Optio
             Some(if op == Eq { up.and(down) } else { up.or(down) })
         }
     }
+}
+
+/// Turns `now() - time > interval` into `now() - interval > time`. DataFusion would compare the
+/// interval's days before the difference's nanoseconds, and find every difference the smaller.
+fn age_as_time(age: &Expr, op: Operator, interval: &Expr, schema: &DFSchema) -> Option<Expr> {
+    let Expr::BinaryExpr(BinaryExpr { left: later, op: Operator::Minus, right: earlier }) = age
+    else {
+        return None;
+    };
+    let applies = op.supports_propagation()
+        && matches!(interval.get_type(schema), Ok(DataType::Interval(_)))
+        && is_microseconds(later, schema)
+        && is_microseconds(earlier, schema);
+    applies.then(|| match later.any_column_refs() {
+        true => binary_expr(*later.clone(), op, *earlier.clone() + interval.clone()),
+        false => binary_expr(*later.clone() - interval.clone(), op, *earlier.clone()),
+    })
 }
 
 /// `expr` in microseconds, if it is a constant that DataFusion would take as nanoseconds.

@@ -23,6 +23,7 @@ pub struct Keep {
 
 impl Keep {
     pub const ALL: Self = Self { without_fid: true, without_link: true, agents: true, files: true };
+    pub const DIRECTORIES: Self = Self { agents: false, files: false, ..Self::ALL };
 }
 
 impl Decoder {

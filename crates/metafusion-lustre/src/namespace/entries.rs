@@ -13,7 +13,7 @@ use crate::records::{InodeRow, Location, Needs, Records, Role};
 use crate::{Fid, Mdts, Result};
 
 /// How many directories one thread reads together.
-const DIRECTORIES_PER_BATCH: usize = 1024;
+pub const DIRECTORIES_PER_BATCH: usize = 1024;
 
 impl InodeRow {
     /// The name of one of this directory's entries, as Lustre's upper layers know it.

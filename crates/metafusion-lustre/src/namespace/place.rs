@@ -98,15 +98,11 @@ impl Mdts {
         }
         rent.has_read_all = true;
         let table = Arc::clone(&self.namespace.directories.lock());
-        let outcome = self.search(
-            Needs::NAMES,
-            Keep { files: false, agents: false, ..Keep::ALL },
-            |records| {
-                let mut table = table.write();
-                note_directories(&mut table, records);
-                table.account()
-            },
-        );
+        let outcome = self.search(Needs::NAMES, Keep::DIRECTORIES, |records| {
+            let mut table = table.write();
+            note_directories(&mut table, records);
+            table.account()
+        });
         // If they do not fit in memory, look-ups go on.
         outcome.or_else(|error| if matches!(error, Error::Caller(_)) { Ok(()) } else { Err(error) })
     }
@@ -166,16 +162,11 @@ impl Mdts {
             Some(census) => census,
             None => {
                 let found = Mutex::new((Vec::new(), self.claim()));
-                self.search(
-                    Needs::NOTHING,
-                    Keep { files: false, agents: false, ..Keep::ALL },
-                    |records| {
-                        let (directories, claim) = &mut *found.lock();
-                        directories
-                            .extend(records.inodes.iter().map(|inode| (inode.fid, inode.at)));
-                        claim.grow_to(size_of_val(&directories[..]) * 2)
-                    },
-                )?;
+                self.search(Needs::NOTHING, Keep::DIRECTORIES, |records| {
+                    let (directories, claim) = &mut *found.lock();
+                    directories.extend(records.inodes.iter().map(|inode| (inode.fid, inode.at)));
+                    claim.grow_to(size_of_val(&directories[..]) * 2)
+                })?;
                 let census = census.insert(found.into_inner());
                 census.0.sort_unstable();
                 census

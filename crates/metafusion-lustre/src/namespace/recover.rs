@@ -12,7 +12,7 @@ use hashbrown::HashMap;
 use metafusion_ldiskfs as ldiskfs;
 use parking_lot::Mutex;
 
-use super::entries::sorted;
+use super::entries::{DIRECTORIES_PER_BATCH, sorted};
 use crate::attr::{link, lma};
 use crate::decoder::{Keep, NO_FID};
 use crate::memory::Claim;
@@ -139,7 +139,7 @@ impl<'a> Search<'a> {
         if lacks_entry_fids && search.wanted.inodes.iter().any(has_remote_name) {
             search.find_agents()?;
         }
-        search.run(hints, false)?;
+        search.run(Some(hints))?;
         Ok(search)
     }
 
@@ -151,15 +151,9 @@ impl<'a> Search<'a> {
 
     /// Searches all directories, if names are still missing.
     fn sweep(&mut self) -> Result<()> {
-        let mut tops = Vec::new();
-        for (position, mdt) in self.mdts.enumerate() {
-            let marks = mdt.landmarks()?;
-            let inodes = [marks.root, marks.remote_parents].into_iter().flatten();
-            tops.extend(inodes.map(|inode| Location { mdt: position, inode }));
-        }
-        self.run(tops.clone(), true)?;
+        self.run(None)?;
         if self.agents.is_none() && !self.incomplete().is_empty() && self.find_agents()? {
-            self.run(tops, true)?;
+            self.run(None)?;
         }
         Ok(())
     }
@@ -181,9 +175,8 @@ impl<'a> Search<'a> {
         Ok(!self.agents.insert(agents.into_inner()).is_empty())
     }
 
-    /// Looks afresh for the names of the incomplete inodes, in `directories` and with `descends`
-    /// below them.
-    fn run(&mut self, directories: Vec<Location>, descends: bool) -> Result<()> {
+    /// Looks afresh for the names of the incomplete inodes, in `directories` or else in all.
+    fn run(&mut self, directories: Option<Vec<Location>>) -> Result<()> {
         let (mdts, incomplete) = (self.mdts, self.incomplete());
         if incomplete.is_empty() {
             return Ok(());
@@ -200,18 +193,12 @@ impl<'a> Search<'a> {
         let by_fid: HashMap<_, _> = incomplete.iter().map(|&at| (inodes[at].fid, at)).collect();
         incomplete.iter().for_each(|&at| self.found[at].clear());
         let progress = Mutex::new((&mut self.found, incomplete.len()));
-        let remote_parents = (mdts.targets.iter())
-            .map(|mdt| Ok(mdt.landmarks()?.remote_parents))
-            .collect::<Result<Vec<_>>>()?;
 
-        mdts.walk(directories, |records, below| {
+        let visit = |records: &mut Records| {
             let (mut names, mut suspects) = (Vec::new(), Vec::new());
             mdts.visit_entries(records, |_, directory, entry| {
                 let child = directory.child(entry);
-                if entry.may_be_directory && descends {
-                    below.push(child);
-                }
-                if remote_parents[usize::from(child.mdt)] == Some(directory.at.inode) {
+                if matches!(directory.role, Role::Internal | Role::Orphan) {
                     return;
                 }
                 let name = || (directory.fid, Box::<[u8]>::from(directory.entry_name(entry)));
@@ -241,7 +228,15 @@ impl<'a> Search<'a> {
                     usize::from(found[wanted].len() == inodes[wanted].name_count() as usize);
             }
             Ok(if *unfinished == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-        })
+        };
+        let needs = Needs::ENTRIES | Needs::LMV;
+        match directories.map(sorted) {
+            Some(directories) => mdts
+                .in_parallel(directories.chunks(DIRECTORIES_PER_BATCH), |batch| {
+                    visit(&mut mdts.load(batch, needs)?).map(drop)
+                }),
+            None => mdts.search_until(needs, Keep::DIRECTORIES, visit),
+        }
     }
 
     fn finish(mut self) -> Result<Recovered> {

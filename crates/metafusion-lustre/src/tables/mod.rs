@@ -120,7 +120,7 @@ impl Table {
     pub(crate) fn keep(self, skip: Skip) -> Keep {
         match self {
             Self::Files => Keep::ALL,
-            Self::Dirstripe => Keep { agents: false, files: false, ..Keep::ALL },
+            Self::Dirstripe => Keep::DIRECTORIES,
             _ => Keep {
                 without_fid: !skip.no_fid,
                 without_link: !skip.no_linkea,

@@ -11,7 +11,6 @@ mod stream;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryPool;
@@ -19,46 +18,30 @@ use datafusion::prelude::SessionContext;
 use metafusion_lustre::{Mdts, Options};
 
 pub use self::provider::{LustreTable, LustreTableBuilder};
-use crate::arguments::Arguments;
+use crate::arguments::TableFunction;
 use crate::memory::Share;
 use crate::settings::Settings;
 use crate::{Error, IoMode, Table, to_datafusion};
 
 pub fn register(ctx: &SessionContext) {
     for table in Table::ALL {
-        ctx.register_udtf(&function_name(table), Arc::new(TableFunction(table)));
+        let parameters = &["devices", "skip_no_fid", "skip_no_linkea"];
+        TableFunction::register(
+            ctx,
+            format!("lustre_{}", table.name()),
+            parameters,
+            move |arguments| {
+                let builder = LustreTable::builder(table, arguments.paths("devices")?)
+                    .skip_no_fid(arguments.boolean("skip_no_fid")?.unwrap_or(true))
+                    .skip_no_linkea(arguments.boolean("skip_no_linkea")?.unwrap_or(true));
+                Ok(Arc::new(builder.unchecked()))
+            },
+        );
     }
     for function in path_functions::both(&ctx.runtime_env().memory_pool) {
         ctx.register_udf(function);
     }
     ctx.add_optimizer_rule(Arc::new(fuse::FuseJoins));
-}
-
-pub fn is_table_function(name: &str) -> bool {
-    Table::ALL.iter().any(|&table| function_name(table) == name)
-}
-
-fn function_name(table: Table) -> String {
-    format!("lustre_{}", table.name())
-}
-
-#[derive(Debug)]
-struct TableFunction(Table);
-
-impl TableFunctionImpl for TableFunction {
-    fn call_with_args(&self, call: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
-        let (table, name) = (self.0, function_name(self.0));
-        let parameters = ["devices", "skip_no_fid", "skip_no_linkea"];
-        let arguments = Arguments::new(&name, &parameters, call.exprs())?;
-        let mut builder = LustreTable::builder(table, arguments.paths("devices")?);
-        if let Some(skip) = arguments.boolean("skip_no_fid")? {
-            builder = builder.skip_no_fid(skip);
-        }
-        if let Some(skip) = arguments.boolean("skip_no_linkea")? {
-            builder = builder.skip_no_linkea(skip);
-        }
-        Ok(Arc::new(builder.unchecked()))
-    }
 }
 
 /// Which MDTs to read, and how. Nothing is open until a query runs.
