@@ -3,15 +3,18 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
 
 use crate::output::Format;
+use crate::source::Source;
 use crate::{Error, Result};
 
 const EXAMPLES: &str = "\
 Examples:
   metafusion --mdt /dev/mapper/mdt0 -c 'SELECT uid, sum(size) FROM files WHERE is_primary GROUP BY uid'
   metafusion --mdt /dev/mapper/mdt0 /dev/mapper/mdt1 -c \"COPY files TO 'files.parquet'\"
+  metafusion --listing fs1.list.all.gz --layout gpfs -c 'SELECT fileset, count(*) FROM files GROUP BY 1'
   metafusion -c \"SELECT lustre_fid2path('[0x200000401:0x1:0x0]', '/dev/mapper/mdt0')\"
 
 The exit status is 1 after a failure or an incomplete answer, and 2 after a usage error.";
@@ -20,10 +23,6 @@ The exit status is 1 after a failure or an incomplete answer, and 2 after a usag
 #[derive(Parser)]
 #[command(name = "metafusion", version, after_help = EXAMPLES)]
 pub struct Arguments {
-    /// Lustre MDT devices or images, as the tables files, inodes, links, layouts, objects and dirstripe
-    #[arg(long, value_name = "DEV", num_args = 1..)]
-    pub mdt: Vec<PathBuf>,
-
     /// Run this SQL. May be repeated
     #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
     command: Vec<String>,
@@ -51,6 +50,9 @@ pub struct Arguments {
     /// Print how long each statement took, to standard error
     #[arg(long)]
     pub timing: bool,
+
+    #[command(flatten)]
+    pub source: Source,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -80,6 +82,11 @@ impl Arguments {
         let files = positions("file").zip(arguments.file.iter().cloned().map(Script::File));
         let mut scripts: Vec<_> = texts.chain(files).collect();
         scripts.sort_by_key(|&(position, _)| position);
+        let needs_input = scripts.is_empty() || arguments.file.iter().any(|file| file == "-");
+        if needs_input && arguments.source.reads_standard_input() {
+            let problem = "standard input cannot hold both the source and the SQL: give the SQL with -c or -f";
+            Self::command().error(ErrorKind::ArgumentConflict, problem).exit();
+        }
         (arguments, scripts.into_iter().map(|(_, script)| script).collect())
     }
 

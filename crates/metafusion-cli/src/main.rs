@@ -9,6 +9,7 @@ mod output;
 mod progress;
 mod session;
 mod shell;
+mod source;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;

@@ -9,7 +9,7 @@ use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::dialect::{GenericDialect, dialect_from_str};
 use indicatif::ProgressBar;
-use metafusion::{LustreTable, Monitor, Table};
+use metafusion::Monitor;
 use tokio::runtime::Handle;
 
 use crate::arguments::{Arguments, Io};
@@ -17,7 +17,7 @@ use crate::memory::Pool;
 use crate::output::{self, Format, tell};
 use crate::{Error, Result, progress};
 
-/// How many unreadable inodes are named.
+/// How many unreadable inodes or directories are named.
 const MAX_NAMED: usize = 1000;
 
 pub struct Session {
@@ -50,16 +50,7 @@ impl Session {
             Io::Buffered => "buffered",
         };
         ctx.state_ref().write().config_mut().options_mut().set("metafusion.io", io)?;
-        if !arguments.mdt.is_empty() {
-            // A wrong device is reported at once. `files` alone needs every MDT, and says so when used.
-            LustreTable::builder(Table::Inodes, &arguments.mdt).build()?;
-            for table in Table::ALL {
-                ctx.register_table(
-                    table.name(),
-                    Arc::new(LustreTable::builder(table, &arguments.mdt).unchecked()),
-                )?;
-            }
-        }
+        arguments.source.register(&ctx)?;
         let monitor = metafusion::monitor(&ctx);
         Ok(Self {
             format: arguments.format,
@@ -71,7 +62,7 @@ impl Session {
         })
     }
 
-    /// Whether no answer so far has lacked unreadable inodes.
+    /// Whether no answer so far has lacked unreadable inodes or directories.
     pub fn all_complete(&self) -> bool {
         self.all_complete
     }

@@ -1,7 +1,5 @@
 use arrow_schema::ArrowError;
 
-use crate::Report;
-
 /// The result of reading MDTs.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -35,9 +33,6 @@ pub enum Error {
     /// A text is not a FID.
     #[error("malformed FID {text:?} for {devices}: a FID looks like [0x200000401:0x1:0x0]")]
     MalformedFid { text: String, devices: String },
-    /// The scan ran to its end, but passed over inodes that it could not read.
-    #[error("{0}")]
-    Incomplete(Box<Report>),
     /// A [`Predicate`](crate::Predicate) or the [`MemoryPool`](crate::MemoryPool) failed.
     #[error(transparent)]
     Caller(BoxError),

@@ -107,6 +107,11 @@ impl FileKind {
     /// The text of each kind, by its discriminant.
     pub const NAMES: [&str; 7] = ["file", "dir", "link", "fifo", "sock", "blk", "chr"];
 
+    /// The high bits of `st_mode` for this kind.
+    pub fn mode_bits(self) -> u32 {
+        [0o10, 0o04, 0o12, 0o01, 0o14, 0o06, 0o02][self as usize] << 12
+    }
+
     /// The kind in the high bits of `st_mode`.
     #[inline]
     pub fn from_mode(mode: u32) -> Option<Self> {

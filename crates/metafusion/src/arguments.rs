@@ -141,6 +141,13 @@ impl Arguments<'_> {
         })
     }
 
+    /// A text, which must be given.
+    pub fn text(&self, name: &str) -> Result<String> {
+        const EXPECTED: &str = "a quoted text";
+        self.read(name, EXPECTED, |value| value.try_as_str()?.map(String::from))?
+            .ok_or_else(|| self.wrong(name, EXPECTED))
+    }
+
     /// A path or a list of paths, which must be given.
     pub fn paths(&self, name: &str) -> Result<Vec<String>> {
         const EXPECTED: &str = "a quoted path or a list of them";

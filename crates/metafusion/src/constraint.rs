@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::Operator;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::{Expr as Logical, Operator};
 use datafusion::physical_expr::expressions::{
     BinaryExpr, CaseExpr, CastExpr, Column, DynamicFilterPhysicalExpr, InListExpr, LikeExpr,
     Literal,
@@ -18,6 +19,22 @@ use datafusion::physical_expr::expressions::{
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 
 type Expr = Arc<dyn PhysicalExpr>;
+
+/// Whether a scan can evaluate `expr` by itself.
+pub fn stands_alone(expr: &Logical) -> bool {
+    let needs_more = |expr: &Logical| {
+        Ok(matches!(
+            expr,
+            Logical::ScalarSubquery(_)
+                | Logical::InSubquery(_)
+                | Logical::Exists(_)
+                | Logical::SetComparison(_)
+                | Logical::OuterReferenceColumn(..)
+                | Logical::Placeholder(_)
+        ) || matches!(expr, Logical::ScalarFunction(call) if call.func.as_async().is_some()))
+    };
+    !expr.is_volatile() && !expr.exists(needs_more).unwrap_or(true)
+}
 
 /// A set of values that a column can have.
 pub trait Values: Sized {

@@ -14,16 +14,20 @@
 //! # }
 //! ```
 //!
-//! Each table is also a `TableProvider`: see [`LustreTable`].
+//! Each table is also a `TableProvider`: see [`LustreTable`] and [`FilesTable`].
 //!
-//! A scan passes over inodes that it cannot read, and then fails with [`Error::Incomplete`], so
+//! A scan passes over inodes and directories that it cannot read, and then fails with [`Error::Incomplete`], so
 //! that a short answer is never taken for a whole one. To get the rows and the findings both,
 //! call [`monitor`] first.
 
 #![forbid(unsafe_code)]
 
 mod arguments;
+mod blocking;
 mod constraint;
+mod error;
+mod files;
+mod findings;
 mod lustre;
 mod memory;
 mod settings;
@@ -33,12 +37,18 @@ use std::sync::Arc;
 
 pub use datafusion;
 use datafusion::common::parquet_config::DFParquetWriterVersion;
-use datafusion::error::DataFusionError;
 use datafusion::execution::FunctionRegistry;
 use datafusion::prelude::{SessionConfig, SessionContext};
-pub use metafusion_lustre::{Error, Fid, IoMode, Monitor, Progress, Report, Table, Unreadable};
+pub use metafusion_lustre::{Error as LustreError, Fid, IoMode, Table};
 pub use metafusion_schema as schema;
+pub use metafusion_schema::{Monitor, Part, Progress, Report, Unreadable};
+pub use metafusion_sources::{
+    BadRecord, Error as SourceError, Gufi, Layout, Listing, PRESETS, Walk,
+};
 
+use self::error::to_datafusion;
+pub use self::error::{Error, cause};
+pub use self::files::FilesTable;
 pub use self::lustre::{LustreTable, LustreTableBuilder};
 use self::settings::Settings;
 
@@ -54,6 +64,7 @@ pub fn register(ctx: &SessionContext) {
         return;
     }
     lustre::register(ctx);
+    files::register(ctx);
     let mut state = state.write();
     // It only adds to a list, which cannot fail.
     let _ = state.register_function_rewrite(Arc::new(time_units::KeepColumnUnit));
@@ -79,25 +90,10 @@ pub fn session_config() -> SessionConfig {
 
 /// The monitor of `ctx`, which is attached on the first call.
 ///
-/// From then on a query that meets unreadable inodes succeeds without them, and it is up to the
+/// From then on a query that meets unreadable inodes or directories succeeds without them, and it is up to the
 /// caller to ask for [`Monitor::take_report`]. The monitor also gives notices and progress.
 pub fn monitor(ctx: &SessionContext) -> Monitor {
     Settings::update(&mut ctx.state_ref().write(), |settings| {
         settings.monitor.get_or_insert_default().clone()
     })
-}
-
-/// The metafusion error behind a failed query, if that is the cause.
-pub fn cause(error: &DataFusionError) -> Option<&Error> {
-    match error.find_root() {
-        DataFusionError::External(cause) => cause.downcast_ref(),
-        _ => None,
-    }
-}
-
-fn to_datafusion(error: Error) -> DataFusionError {
-    match error {
-        Error::Caller(cause) => cause.downcast().map_or_else(DataFusionError::External, |own| *own),
-        other => DataFusionError::External(other.into()),
-    }
 }

@@ -3,6 +3,7 @@ use std::sync::{Arc, OnceLock};
 
 use hashbrown::HashSet;
 use metafusion_ldiskfs::{self as ldiskfs, Device, Filesystem};
+use metafusion_schema::{Cancel, Part};
 
 use super::fld::SequenceRange;
 use super::identity::{Identity, MdtName};
@@ -16,9 +17,18 @@ pub(crate) struct Mdt {
     pub name: MdtName,
     pub fs: Arc<Filesystem>,
     monitor: Monitor,
+    _canceller: Arc<Canceller>,
     pub(super) landmarks: OnceLock<Landmarks>,
     pub(super) internal: OnceLock<HashSet<u32>>,
     pub(super) ranges: OnceLock<Vec<SequenceRange>>,
+}
+
+struct Canceller(Arc<Filesystem>);
+
+impl Cancel for Canceller {
+    fn cancel(&self) {
+        self.0.cancel();
+    }
 }
 
 impl Mdt {
@@ -35,12 +45,14 @@ impl Mdt {
                  unmounted cleanly), so recent changes may be missing"
             ));
         }
-        monitor.watch(&fs);
+        let canceller = Arc::new(Canceller(Arc::clone(&fs)));
+        monitor.watch(&canceller);
         Ok(Self {
             device: device.into(),
             name,
             fs,
             monitor: monitor.clone(),
+            _canceller: canceller,
             landmarks: OnceLock::new(),
             internal: OnceLock::new(),
             ranges: OnceLock::new(),
@@ -54,7 +66,7 @@ impl Mdt {
 
     /// Notes an inode that the answer lacks.
     pub fn report(&self, inode: u32, cause: impl Display) {
-        self.monitor.unreadable(&self.device, inode, cause);
+        self.monitor.unreadable(&self.device, Part::Inode(inode), cause);
     }
 
     /// Turns damage to one inode into a report and `None`. Any other error ends the query.

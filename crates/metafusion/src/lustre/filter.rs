@@ -22,22 +22,6 @@ pub struct Condition {
 }
 
 impl Condition {
-    /// Whether a scan can evaluate `expr` by itself.
-    pub fn can_hold(expr: &Expr) -> bool {
-        let needs_more = |expr: &Expr| {
-            Ok(matches!(
-                expr,
-                Expr::ScalarSubquery(_)
-                    | Expr::InSubquery(_)
-                    | Expr::Exists(_)
-                    | Expr::SetComparison(_)
-                    | Expr::OuterReferenceColumn(..)
-                    | Expr::Placeholder(_)
-            ) || matches!(expr, Expr::ScalarFunction(call) if call.func.as_async().is_some()))
-        };
-        !expr.is_volatile() && !expr.exists(needs_more).unwrap_or(true)
-    }
-
     /// `position_of` finds each of the expression's columns in `relation`.
     pub fn new(
         expr: &Expr,

@@ -19,6 +19,7 @@ use metafusion_lustre::{self as lustre, JoinKind, Key, Relation, Skip};
 
 use super::LustreTable;
 use super::filter::Condition;
+use crate::constraint::stands_alone;
 
 #[derive(Debug)]
 pub struct FuseJoins;
@@ -141,7 +142,7 @@ fn fuse(join: &Join) -> Result<Option<LogicalPlan>> {
         .map(|(a, b)| a.clone().eq(b.clone()));
     let conditions: Vec<Expr> =
         equalities.chain(join.filter.iter().flat_map(split_conjunction).cloned()).collect();
-    if !is_fusable || !conditions.iter().all(Condition::can_hold) {
+    if !is_fusable || !conditions.iter().all(stands_alone) {
         return Ok(None);
     }
 

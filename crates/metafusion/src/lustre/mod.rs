@@ -19,9 +19,10 @@ use metafusion_lustre::{Mdts, Options};
 
 pub use self::provider::{LustreTable, LustreTableBuilder};
 use crate::arguments::TableFunction;
+use crate::findings::Findings;
 use crate::memory::Share;
 use crate::settings::Settings;
-use crate::{Error, IoMode, Table, to_datafusion};
+use crate::{IoMode, Table, to_datafusion};
 
 pub fn register(ctx: &SessionContext) {
     for table in Table::ALL {
@@ -55,38 +56,21 @@ struct Devices {
 /// MDTs that are open for one query.
 struct Opened {
     mdts: Arc<Mdts>,
-    /// Whether the caller collects the findings.
-    is_monitored: bool,
+    findings: Findings,
 }
 
 impl Devices {
     fn open(&self, config: &ConfigOptions, pool: Option<&Arc<dyn MemoryPool>>) -> Result<Opened> {
-        let settings = Settings::of(config);
-        let is_monitored = settings.monitor.is_some();
+        let findings = Findings::of(config);
         let options = Options {
-            io_mode: self.io_mode.unwrap_or(settings.io_mode),
-            monitor: settings.monitor.unwrap_or_default(),
+            io_mode: self.io_mode.unwrap_or(Settings::of(config).io_mode),
+            monitor: findings.monitor.clone(),
             memory: pool.map(|pool| Share::of(pool) as _),
             threads: config.execution.target_partitions,
         };
         Ok(Opened {
             mdts: Mdts::open(&self.paths, options).map_err(to_datafusion)?.into(),
-            is_monitored,
+            findings,
         })
-    }
-}
-
-impl Opened {
-    /// Where no one collects the findings, logs the notices and fails if inodes were unreadable.
-    fn raise_findings(&self) -> Result<()> {
-        if self.is_monitored {
-            return Ok(());
-        }
-        let report = self.mdts.monitor().take_report();
-        report.notices.iter().for_each(|notice| log::warn!("{notice}"));
-        match report.unreadable_count {
-            0 => Ok(()),
-            _ => Err(to_datafusion(Error::Incomplete(report.into()))),
-        }
     }
 }

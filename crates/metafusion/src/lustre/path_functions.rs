@@ -109,7 +109,7 @@ impl ScalarUDFImpl for PathFunction {
             Direction::FidToPath => Arc::new(fid2path(&opened.mdts, texts).map_err(to_datafusion)?),
             Direction::PathToFid => Arc::new(path2fid(&opened.mdts, texts).map_err(to_datafusion)?),
         };
-        opened.raise_findings()?;
+        opened.findings.raise()?;
         Ok(if is_constant {
             ScalarValue::try_from_array(&output, 0)?.into()
         } else {

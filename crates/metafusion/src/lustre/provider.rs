@@ -14,6 +14,7 @@ use metafusion_lustre::{Relation, Skip};
 use super::Devices;
 use super::filter::Condition;
 use super::source::LustreSource;
+use crate::constraint::stands_alone;
 use crate::{IoMode, Table, to_datafusion};
 
 /// One of the tables over a set of MDTs. Each query opens the devices afresh.
@@ -130,7 +131,7 @@ impl TableProvider for LustreTable {
         &self,
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
-        let support = |filter: &&Expr| match Condition::can_hold(filter) {
+        let support = |filter: &&Expr| match stands_alone(filter) {
             true => TableProviderFilterPushDown::Exact,
             false => TableProviderFilterPushDown::Unsupported,
         };

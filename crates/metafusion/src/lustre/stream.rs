@@ -7,17 +7,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::AcqRel};
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::{BaselineMetrics, Count, MetricBuilder, RecordOutput};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use metafusion_lustre::{Counter, Mdts, Scan, Step, Target, Worker};
+use metafusion_lustre::{Counter, Scan, Step, Target, Worker};
 use tokio::sync::OnceCell;
 
 use super::Opened;
 use super::filter::Filter;
 use super::source::LustreSource;
+use crate::blocking::off_runtime;
 use crate::to_datafusion;
 
 type Started = (Opened, Arc<Scan<Filter>>);
@@ -55,30 +55,16 @@ impl Execution {
             let batch_rows = context.session_config().batch_size().min(limit.unwrap_or(usize::MAX));
             let prepare =
                 move || Scan::new(mdts, relation, &access, projection, schema, batch_rows);
-            let scan =
-                if is_quick { prepare() } else { off_runtime(&opened.mdts, prepare).await? };
+            let scan = if is_quick {
+                prepare()
+            } else {
+                off_runtime(|| opened.mdts.cancel(), prepare).await?
+            };
             Ok((opened, scan.map_err(to_datafusion)?))
         };
         let started = self.started.get_or_init(async || start().await.map_err(Arc::new)).await;
         started.as_ref().map_err(DataFusionError::from)
     }
-}
-
-/// Runs `work` on the blocking pool. If the query is dropped meanwhile, its reads fail at once.
-async fn off_runtime<T: Send + 'static>(
-    mdts: &Mdts,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T> {
-    struct CancelOnDrop<'a>(&'a Mdts);
-    impl Drop for CancelOnDrop<'_> {
-        fn drop(&mut self) {
-            self.0.cancel();
-        }
-    }
-    let guard = CancelOnDrop(mdts);
-    let outcome = SpawnedTask::spawn_blocking(work).join_unwind().await;
-    std::mem::forget(guard);
-    outcome.map_err(|cause| DataFusionError::ExecutionJoin(cause.into()))
 }
 
 struct Partition {
@@ -128,7 +114,7 @@ impl Partition {
                 (worker.step(), worker)
             };
             let (step, worker) =
-                if may_block { off_runtime(&opened.mdts, work).await? } else { work() };
+                if may_block { off_runtime(|| opened.mdts.cancel(), work).await? } else { work() };
             let tallies = [self.worker.insert(worker).take_tally(), opened.mdts.take_tally()];
             for (&(counter, _), count) in Counter::ALL.iter().zip(&self.counts) {
                 count.add(tallies.iter().map(|tally| tally[counter] as usize).sum());
@@ -145,7 +131,7 @@ impl Partition {
         }
         // The findings wait for the last partition, so that they are all there.
         if self.execution.unfinished.fetch_sub(1, AcqRel) == 1 {
-            opened.raise_findings()?;
+            opened.findings.raise()?;
         }
         Ok(None)
     }

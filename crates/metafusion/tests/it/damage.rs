@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::FileExt;
 
-use metafusion::Error;
+use metafusion::{Error, Part};
 use metafusion_testkit::{assert_same, demo, demo_truth};
 use tempfile::NamedTempFile;
 
@@ -81,7 +81,10 @@ fn a_damaged_inode_is_passed_over_and_named() {
         let monitor = metafusion::monitor(&copy.session.ctx);
         assert_eq!(copy.session.named_rows(FILES).len(), demo_truth().len() - 1);
         let report = monitor.take_report();
-        assert_eq!((report.unreadable_count, report.unreadable[0].inode), (1, number));
+        assert_eq!(
+            (report.unreadable_count, &report.unreadable[0].part),
+            (1, &Part::Inode(number))
+        );
         assert!(report.unreadable[0].cause.contains(cause), "{report}");
         assert_eq!(report, **raised);
     }

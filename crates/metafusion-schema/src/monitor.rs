@@ -5,58 +5,85 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use metafusion_ldiskfs::Filesystem;
 use parking_lot::Mutex;
 
-/// Inodes past this many are counted, but not listed.
+/// Unreadable things past this many are counted, but not listed.
 const MAX_LISTED: usize = 100_000;
 const MAX_DISPLAYED: usize = 5;
 const MAX_NOTICES: usize = 100;
 
-/// An inode that a query passed over.
+/// A part of a source.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Part {
+    /// The inode with this number on a device.
+    Inode(u32),
+    /// The directory, or GUFI's database for it, at this path within the source.
+    Directory(String),
+}
+
+/// Something that a query passed over.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unreadable {
-    /// The device, as it was named.
-    pub device: Arc<str>,
-    /// The inode's number there.
-    pub inode: u32,
+    /// The device or folder, as it was named.
+    pub source: Arc<str>,
+    /// Which part of it.
+    pub part: Part,
     /// What is wrong.
     pub cause: String,
 }
 
 impl fmt::Display for Unreadable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: inode {}: {}", self.device, self.inode, self.cause)
+        let Self { source, part, cause } = self;
+        match part {
+            Part::Inode(inode) => write!(f, "{source}: inode {inode}: {cause}"),
+            Part::Directory(path) => write!(f, "{}{path}: {cause}", source.trim_end_matches('/')),
+        }
     }
+}
+
+/// Work that can be stopped from another thread.
+pub trait Cancel: Send + Sync {
+    /// Makes the work fail soon.
+    fn cancel(&self);
 }
 
 /// The findings of one or more queries.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
-    /// How many inodes could not be read. Unless it is 0, the answer is incomplete.
+    /// How many inodes or directories could not be read. Unless it is 0, the answer is incomplete.
     pub unreadable_count: u64,
-    /// The first 100,000 of them, by device and number.
+    /// The first 100,000 of them, in order.
     pub unreadable: Vec<Unreadable>,
     /// Other things that the user should know, such as a journal that was not replayed.
     pub notices: Vec<String>,
 }
 
 impl Report {
-    /// One line that says how many inodes could not be read.
+    /// One line that says how much could not be read.
     pub fn summary(&self) -> String {
-        let plural = if self.unreadable_count == 1 { "" } else { "s" };
-        format!(
-            "the answer is incomplete: {} inode{plural} could not be read",
-            self.unreadable_count
-        )
+        let is_inode = |it: &Unreadable| matches!(it.part, Part::Inode(_));
+        let count = self.unreadable_count;
+        let noun = match (
+            self.unreadable.iter().any(is_inode),
+            self.unreadable.iter().all(is_inode),
+            count,
+        ) {
+            (true, true, 1) => "inode",
+            (true, true, _) => "inodes",
+            (true, false, _) => "inodes and directories",
+            (false, _, 1) => "directory",
+            (false, _, _) => "directories",
+        };
+        format!("the answer is incomplete: {count} {noun} could not be read")
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.summary())?;
-        for inode in self.unreadable.iter().take(MAX_DISPLAYED) {
-            write!(f, "; {inode}")?;
+        for part in self.unreadable.iter().take(MAX_DISPLAYED) {
+            write!(f, "; {part}")?;
         }
         Ok(())
     }
@@ -65,9 +92,9 @@ impl fmt::Display for Report {
 /// How far the running scans are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
-    /// Inodes read so far.
+    /// Inodes or records read so far.
     pub done: u64,
-    /// An estimate of how many there are to read.
+    /// An estimate of how many there are to read, or 0 if that is not known.
     pub total: u64,
 }
 
@@ -80,12 +107,12 @@ struct Shared {
     findings: Mutex<Findings>,
     done: AtomicU64,
     total: AtomicU64,
-    open: Mutex<Vec<Weak<Filesystem>>>,
+    open: Mutex<Vec<Weak<dyn Cancel>>>,
 }
 
 #[derive(Default)]
 struct Findings {
-    listed: BTreeMap<(Arc<str>, u32), String>,
+    listed: BTreeMap<(Arc<str>, Part), String>,
     unlisted: u64,
     notices: BTreeSet<String>,
 }
@@ -99,7 +126,7 @@ impl Monitor {
         Report {
             unreadable_count: listed.len() as u64 + unlisted,
             unreadable: (listed.into_iter())
-                .map(|((device, inode), cause)| Unreadable { device, inode, cause })
+                .map(|((source, part), cause)| Unreadable { source, part, cause })
                 .collect(),
             notices: notices.into_iter().collect(),
         }
@@ -112,7 +139,12 @@ impl Monitor {
 
     /// Makes the running queries fail at their next read. Later queries are not affected.
     pub fn cancel(&self) {
-        self.0.open.lock().drain(..).filter_map(|fs| fs.upgrade()).for_each(|fs| fs.cancel());
+        self.0
+            .open
+            .lock()
+            .drain(..)
+            .filter_map(|work| work.upgrade())
+            .for_each(|work| work.cancel());
     }
 
     /// Adds a notice. Repeats are dropped.
@@ -123,9 +155,10 @@ impl Monitor {
         }
     }
 
-    pub(crate) fn unreadable(&self, device: &Arc<str>, inode: u32, cause: impl fmt::Display) {
+    /// Notes something that the answer lacks. Repeats are dropped.
+    pub fn unreadable(&self, source: &Arc<str>, part: Part, cause: impl fmt::Display) {
         let mut findings = self.0.findings.lock();
-        let key = (Arc::clone(device), inode);
+        let key = (Arc::clone(source), part);
         if findings.listed.len() < MAX_LISTED {
             findings.listed.entry(key).or_insert_with(|| cause.to_string());
         } else if !findings.listed.contains_key(&key) {
@@ -133,13 +166,15 @@ impl Monitor {
         }
     }
 
-    pub(crate) fn watch(&self, fs: &Arc<Filesystem>) {
+    /// Lets [`Self::cancel`] reach `work` for as long as that lives.
+    pub fn watch(&self, work: &Arc<impl Cancel + 'static>) {
         let mut open = self.0.open.lock();
-        open.retain(|fs| fs.strong_count() > 0);
-        open.push(Arc::downgrade(fs));
+        open.retain(|work| work.strong_count() > 0);
+        open.push(Arc::downgrade(work) as _);
     }
 
-    pub(crate) fn add_progress(&self, progress: Progress) {
+    /// Adds to what is done, and to what there is to do.
+    pub fn add_progress(&self, progress: Progress) {
         self.0.done.fetch_add(progress.done, Relaxed);
         self.0.total.fetch_add(progress.total, Relaxed);
     }

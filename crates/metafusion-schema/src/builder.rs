@@ -1,0 +1,283 @@
+//! Builds batches of the `files` schema from rows.
+
+use std::sync::Arc;
+
+use arrow_array::{
+    ArrayRef, BooleanArray, Int32Array, Int64Array, RecordBatch, RecordBatchOptions,
+    TimestampMicrosecondArray, new_null_array,
+};
+use arrow_buffer::NullBufferBuilder;
+use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
+
+use crate::{FileColumn, FileKind, SizeSource, TextColumn, UTC, words};
+
+/// What tells one inode from the others of its device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileId<'a> {
+    /// An inode number.
+    Number(u64),
+    /// A Lustre FID.
+    Text(&'a [u8]),
+}
+
+/// One row, with the [columns](FileColumn) of the same names. Texts are the true bytes, and times
+/// are microseconds.
+#[derive(Clone, Copy, Debug, Default)]
+#[allow(missing_docs)]
+pub struct FileRow<'a> {
+    /// The path is this and `name` together. It is `/` for the root, whose `name` is empty.
+    pub directory: &'a [u8],
+    pub name: &'a [u8],
+    pub fid: Option<FileId<'a>>,
+    pub kind: Option<FileKind>,
+    pub mode: Option<i64>,
+    pub nlink: Option<i64>,
+    pub uid: Option<i64>,
+    pub gid: Option<i64>,
+    pub projid: Option<i64>,
+    pub size: Option<i64>,
+    /// Whether the source rounded the size.
+    pub is_size_rough: bool,
+    pub blocks: Option<i64>,
+    pub atime: Option<i64>,
+    pub mtime: Option<i64>,
+    pub ctime: Option<i64>,
+    pub target: Option<&'a [u8]>,
+    pub user_name: Option<&'a [u8]>,
+    pub group_name: Option<&'a [u8]>,
+    pub fileset: Option<&'a [u8]>,
+    /// The source's own columns, which are all text.
+    pub own: &'a [Option<&'a [u8]>],
+}
+
+impl<'a> FileRow<'a> {
+    /// Sets the directory and the name from a path that starts with a slash.
+    #[inline]
+    pub fn set_path(&mut self, path: &'a [u8]) {
+        (self.directory, self.name) =
+            path.split_at(path.iter().rposition(|&byte| byte == b'/').map_or(0, |at| at + 1));
+    }
+}
+
+/// Some columns of a source, by their positions: the shared ones, then its own.
+#[derive(Clone, Debug)]
+pub struct Projection {
+    positions: Vec<usize>,
+    schema: SchemaRef,
+}
+
+impl Projection {
+    /// The whole schema of a source that has these columns of its own.
+    pub fn schema_with(own: &[String]) -> Schema {
+        let own = own.iter().map(|name| Field::new(name, DataType::Utf8, true));
+        Schema::new(
+            FileColumn::ALL.iter().map(|column| column.field()).chain(own).collect::<Vec<_>>(),
+        )
+    }
+
+    /// The columns of `schema` at `positions`.
+    pub fn new(schema: &Schema, positions: Vec<usize>) -> Result<Self, ArrowError> {
+        Ok(Self { schema: schema.project(&positions)?.into(), positions })
+    }
+
+    /// The schema of the batches.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// The positions in the whole schema.
+    pub fn positions(&self) -> &[usize] {
+        &self.positions
+    }
+
+    /// Whether a shared column is among them.
+    pub fn has(&self, column: FileColumn) -> bool {
+        self.positions.contains(&(column as usize))
+    }
+}
+
+enum Values {
+    Numbers(Vec<i64>, NullBufferBuilder),
+    Texts(TextColumn),
+    /// Positions in a fixed list of words.
+    Words(Vec<u8>),
+    /// The source never knows it, or it is the same in each row.
+    Constant,
+}
+
+/// Collects rows, keeping only the projected columns. `is_primary` is true in every row.
+pub struct FilesBuilder {
+    projection: Projection,
+    /// The columns that take a value from each row, by their position in the projection.
+    live: Vec<(usize, Values)>,
+    rows: usize,
+    capacity: usize,
+}
+
+/// The text of each [`FileKind`], and an empty one for NULL.
+const KINDS: [&str; 8] = {
+    let mut words = [""; 8];
+    words.split_at_mut(7).0.copy_from_slice(&FileKind::NAMES);
+    words
+};
+
+impl FilesBuilder {
+    /// A builder for about `capacity` rows at a time. The shared columns for which `is_known` is
+    /// false are NULL, at no cost for each row.
+    pub fn new(
+        projection: Projection,
+        capacity: usize,
+        is_known: impl Fn(FileColumn) -> bool,
+    ) -> Self {
+        use FileColumn::{IsPrimary, Name, Path, RawPath, SizeSource};
+        let is_live = |&index: &usize| match FileColumn::ALL.get(projection.positions[index]) {
+            None | Some(Path | Name | RawPath | SizeSource) => true,
+            Some(IsPrimary) => false,
+            Some(&column) => is_known(column),
+        };
+        let live = (0..projection.positions.len())
+            .filter(is_live)
+            .map(|index| (index, Values::Constant))
+            .collect();
+        let mut builder = Self { projection, live, rows: 0, capacity };
+        builder.restart();
+        builder
+    }
+
+    /// How many rows it holds.
+    pub fn len(&self) -> usize {
+        self.rows
+    }
+
+    /// Whether it holds no rows.
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0
+    }
+
+    /// Adds a row.
+    pub fn push(&mut self, row: &FileRow) {
+        use FileColumn as C;
+        self.rows += 1;
+        for (index, values) in &mut self.live {
+            let position = self.projection.positions[*index];
+            match (values, FileColumn::ALL.get(position)) {
+                (Values::Numbers(numbers, nulls), Some(column)) => {
+                    let number = match column {
+                        C::Mode => &row.mode,
+                        C::Nlink => &row.nlink,
+                        C::Uid => &row.uid,
+                        C::Gid => &row.gid,
+                        C::Projid => &row.projid,
+                        C::Size => &row.size,
+                        C::Blocks => &row.blocks,
+                        C::Atime => &row.atime,
+                        C::Mtime => &row.mtime,
+                        _ => &row.ctime,
+                    };
+                    numbers.push(number.unwrap_or(0));
+                    nulls.append(number.is_some());
+                }
+                (Values::Words(picks), Some(C::Type)) => {
+                    picks.push(row.kind.map_or(7, |kind| kind as u8))
+                }
+                (Values::Words(picks), _) => picks.push(match row.size {
+                    None => SizeSource::Unknown,
+                    Some(_) if row.is_size_rough => SizeSource::Lazy,
+                    Some(_) => SizeSource::Exact,
+                } as u8),
+                (Values::Texts(texts), column) => match column {
+                    Some(C::Path | C::RawPath) => texts.push_with(|bytes| {
+                        bytes.extend_from_slice(row.directory);
+                        bytes.extend_from_slice(row.name);
+                    }),
+                    Some(C::Name) => texts.push(if row.name.is_empty() { b"/" } else { row.name }),
+                    Some(C::Fid) => match row.fid {
+                        Some(FileId::Number(number)) => {
+                            texts.push(itoa::Buffer::new().format(number).as_bytes())
+                        }
+                        Some(FileId::Text(text)) => texts.push(text),
+                        None => texts.push_null(),
+                    },
+                    Some(C::Target) => texts.push_option(row.target),
+                    Some(C::UserName) => texts.push_option(row.user_name),
+                    Some(C::GroupName) => texts.push_option(row.group_name),
+                    Some(_) => texts.push_option(row.fileset),
+                    None => texts.push_option(
+                        row.own.get(position - FileColumn::ALL.len()).copied().flatten(),
+                    ),
+                },
+                (Values::Numbers(..) | Values::Constant, _) => {}
+            }
+        }
+    }
+
+    /// Takes the rows as a batch.
+    pub fn finish(&mut self) -> Result<RecordBatch, ArrowError> {
+        let (schema, rows) = (Arc::clone(&self.projection.schema), std::mem::take(&mut self.rows));
+        let (mut live, mut columns) =
+            (self.restart().into_iter().peekable(), Vec::<ArrayRef>::new());
+        for (index, field) in schema.fields().iter().enumerate() {
+            let column = FileColumn::ALL.get(self.projection.positions[index]);
+            columns.push(
+                match live.next_if(|it| it.0 == index).map_or(Values::Constant, |it| it.1) {
+                    Values::Numbers(numbers, mut nulls) => match field.data_type() {
+                        DataType::Int32 => Arc::new(Int32Array::new(
+                            numbers.iter().map(|&it| it as i32).collect(),
+                            nulls.finish(),
+                        )),
+                        DataType::Int64 => {
+                            Arc::new(Int64Array::new(numbers.into(), nulls.finish()))
+                        }
+                        _ => Arc::new(
+                            TimestampMicrosecondArray::new(numbers.into(), nulls.finish())
+                                .with_timezone(UTC),
+                        ),
+                    },
+                    Values::Texts(texts) if column == Some(&FileColumn::RawPath) => {
+                        Arc::new(texts.finish_raw()?)
+                    }
+                    Values::Texts(texts) => Arc::new(texts.finish()?),
+                    Values::Words(picks) => {
+                        let picks = picks.into_iter().map(usize::from);
+                        Arc::new(if column == Some(&FileColumn::Type) {
+                            words(&KINDS, picks)
+                        } else {
+                            words(&SizeSource::NAMES, picks)
+                        })
+                    }
+                    Values::Constant if column == Some(&FileColumn::IsPrimary) => {
+                        Arc::new(BooleanArray::from(vec![true; rows]))
+                    }
+                    Values::Constant => new_null_array(field.data_type(), rows),
+                },
+            );
+        }
+        RecordBatch::try_new_with_options(
+            schema,
+            columns,
+            &RecordBatchOptions::new().with_row_count(Some(rows)),
+        )
+    }
+
+    /// Gives each live column empty values, and returns the old ones.
+    fn restart(&mut self) -> Vec<(usize, Values)> {
+        let (projection, live, rows) = (&self.projection, &mut self.live, self.capacity);
+        let restart = |(index, values): &mut (usize, Values)| {
+            let empty = match (
+                FileColumn::ALL.get(projection.positions[*index]),
+                projection.schema.field(*index).data_type(),
+            ) {
+                (Some(FileColumn::Type | FileColumn::SizeSource), _) => {
+                    Values::Words(Vec::with_capacity(rows))
+                }
+                (Some(FileColumn::Path | FileColumn::RawPath), _) => {
+                    Values::Texts(TextColumn::with_capacity(rows, 96))
+                }
+                (_, DataType::Utf8) => Values::Texts(TextColumn::with_capacity(rows, 16)),
+                _ => Values::Numbers(Vec::with_capacity(rows), NullBufferBuilder::new(rows)),
+            };
+            (*index, std::mem::replace(values, empty))
+        };
+        live.iter_mut().map(restart).collect()
+    }
+}

@@ -1,0 +1,167 @@
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::DFSchema;
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::error::Result;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use metafusion_schema::{FileColumn, Projection};
+use metafusion_sources::{Gufi, Listing, Scope, Source, Walk};
+
+use super::bucket::{self, Bucket};
+use super::source::FilesSource;
+use super::store::Remote;
+use crate::constraint::{Texts, Values, stands_alone};
+
+/// The `files` table of a [`Gufi`] index, a [`Listing`], a [`Walk`] or a bucket. Each query reads
+/// the source afresh.
+///
+/// ```
+/// # fn main() -> datafusion::error::Result<()> {
+/// # let ctx = datafusion::prelude::SessionContext::new();
+/// use metafusion::{FilesTable, Walk};
+///
+/// let table = FilesTable::from(Walk::new("/home").one_file_system(true));
+/// ctx.register_table("files", std::sync::Arc::new(table))?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct FilesTable {
+    origin: Origin,
+    schema: SchemaRef,
+}
+
+#[derive(Clone)]
+enum Origin {
+    Local(Arc<dyn Source>),
+    /// These two find their object store in the session that runs them.
+    RemoteListing(Box<Listing>),
+    Bucket(String),
+}
+
+impl FilesTable {
+    /// The objects under a URL such as `s3://bucket/prefix`.
+    pub fn bucket(url: impl Into<String>) -> Self {
+        Self::new(&[bucket::ETAG_COLUMN.into()], Origin::Bucket(url.into()))
+    }
+
+    fn new(own_columns: &[String], origin: Origin) -> Self {
+        Self { origin, schema: Projection::schema_with(own_columns).into() }
+    }
+
+    fn local(source: impl Source) -> Self {
+        Self::new(&source.own_columns(), Origin::Local(Arc::new(source)))
+    }
+
+    fn source(&self, runtime: &RuntimeEnv) -> Result<Arc<dyn Source>> {
+        Ok(match &self.origin {
+            Origin::Local(source) => Arc::clone(source),
+            Origin::RemoteListing(listing) => Arc::new(
+                listing
+                    .clone()
+                    .with_storage(Arc::new(Remote::connect(listing.location(), runtime)?)),
+            ),
+            Origin::Bucket(url) => Arc::new(Bucket::new(url, Remote::connect(url, runtime)?)),
+        })
+    }
+
+    fn scope(&self, session: &dyn Session, filters: &[Expr]) -> Result<Scope> {
+        let schema = DFSchema::try_from(Arc::clone(&self.schema))?;
+        let mut allowed = Vec::new();
+        for filter in filters {
+            let filter = session.create_physical_expr(filter.clone(), &schema)?;
+            allowed.push(Texts::allowed_by(&filter, &|column| {
+                column.index() == FileColumn::Path as usize
+            }));
+        }
+        Ok(Texts::all(allowed)
+            .map(|texts| Scope::new(texts.exact, texts.prefixes))
+            .unwrap_or_default())
+    }
+}
+
+impl From<Gufi> for FilesTable {
+    fn from(gufi: Gufi) -> Self {
+        Self::local(gufi)
+    }
+}
+
+impl From<Walk> for FilesTable {
+    fn from(walk: Walk) -> Self {
+        Self::local(walk)
+    }
+}
+
+impl From<Listing> for FilesTable {
+    fn from(listing: Listing) -> Self {
+        if listing.location().contains("://") {
+            return Self::new(&listing.own_columns(), Origin::RemoteListing(listing.into()));
+        }
+        Self::local(listing)
+    }
+}
+
+impl fmt::Debug for FilesTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.origin {
+            Origin::Local(source) => source.fmt(f),
+            Origin::RemoteListing(listing) => write!(f, "{listing}"),
+            Origin::Bucket(url) => write!(f, "bucket={url}"),
+        }
+    }
+}
+
+#[async_trait]
+impl TableProvider for FilesTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        let support = |filter: &&Expr| {
+            let is_on_path =
+                filter.column_refs().iter().any(|column| column.name == FileColumn::Path.name());
+            match is_on_path && stands_alone(filter) {
+                true => TableProviderFilterPushDown::Inexact,
+                false => TableProviderFilterPushDown::Unsupported,
+            }
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let positions =
+            projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let (source, scope) = (self.source(session.runtime_env())?, self.scope(session, filters)?);
+        let partitions = if matches!(self.origin, Origin::Bucket(_)) {
+            1
+        } else {
+            session.config().target_partitions()
+        };
+        Ok(DataSourceExec::from_data_source(FilesSource::new(
+            source,
+            &self.schema,
+            positions,
+            scope,
+            partitions,
+        )?))
+    }
+}
