@@ -31,9 +31,14 @@ pub fn shared(name: &str) -> Option<PathBuf> {
     if path.exists() {
         return Some(path);
     }
-    assert!(std::env::var_os("CI").is_none(), "../shared/data/{name} is absent, and CI needs it");
+    skip(&format!("../shared/data/{name} is absent"))
+}
+
+/// Says why a test cannot run, and gives `None`. In CI, every test must run, so it panics.
+pub fn skip<T>(reason: &str) -> Option<T> {
+    assert!(std::env::var_os("CI").is_none(), "{reason}, and CI needs it");
     // Not `eprintln!`, which the test harness hides for a test that passes.
-    let _ = writeln!(std::io::stderr(), "skipped: ../shared/data/{name} is absent");
+    let _ = writeln!(std::io::stderr(), "skipped: {reason}");
     None
 }
 

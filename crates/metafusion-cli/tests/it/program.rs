@@ -1,36 +1,11 @@
-//! The program, run as a user runs it.
+//! Options, formats and exit statuses.
 
-use std::io::{Read, Write};
+use std::io::Read;
 use std::os::unix::fs::FileExt;
-use std::process::{Command, Stdio};
 
 use metafusion_testkit::{demo, demo_truth, repository};
 
-struct Outcome {
-    status: i32,
-    stdout: String,
-    stderr: String,
-}
-
-fn program(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_metafusion"));
-    command.args(arguments).current_dir(repository());
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    command
-}
-
-fn run_with_input(arguments: &[&str], input: &str) -> Outcome {
-    let mut child = program(arguments).spawn().unwrap();
-    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-    let output = child.wait_with_output().unwrap();
-    let [stdout, stderr] =
-        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    Outcome { status: output.status.code().unwrap(), stdout, stderr }
-}
-
-fn run(arguments: &[&str]) -> Outcome {
-    run_with_input(arguments, "")
-}
+use crate::{program, run, run_with_input, start};
 
 #[track_caller]
 fn query(format: &str, sql: &str) -> String {
@@ -201,9 +176,7 @@ fn an_incomplete_answer_is_printed_and_exits_1() {
 #[test]
 fn a_closed_pipe_is_a_quiet_success() {
     let mut child =
-        program(&["--format", "csv", "-c", "SELECT * FROM generate_series(1, 1000000000000)"])
-            .spawn()
-            .unwrap();
+        start(&mut program(&["--format", "csv", "-c", "SELECT * FROM generate_series(1, 1000000000000)"]));
     child.stdout.take().unwrap().read_exact(&mut [0; 100]).unwrap();
     let output = child.wait_with_output().unwrap();
     assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &b""[..]));
