@@ -15,6 +15,8 @@ pub enum Error {
     Query(#[from] DataFusionError),
     #[error("{}: {cause}", path.display())]
     Script { path: PathBuf, cause: io::Error },
+    #[error("cannot write to {}: {cause}", path.display())]
+    Copy { path: PathBuf, cause: io::Error },
     #[error("cannot write the result: {0}")]
     Output(io::Error),
     #[error("cannot start: {0}")]

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod arguments;
+mod copy;
 mod error;
 mod memory;
 mod output;

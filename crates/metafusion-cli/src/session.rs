@@ -1,7 +1,7 @@
 //! Runs SQL, prints its results, and tells the user what the scans found.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::logical_expr::LogicalPlan;
@@ -13,12 +13,15 @@ use metafusion::Monitor;
 use tokio::runtime::Handle;
 
 use crate::arguments::{Arguments, Io};
+use crate::copy::{Staging, flatten_for_csv};
 use crate::memory::Pool;
 use crate::output::{self, Format, tell};
 use crate::{Error, Result, progress};
 
 /// How many unreadable inodes or directories are named.
 const MAX_NAMED: usize = 1000;
+/// How long an interrupted statement gets to remove its files. A device may hang for ever.
+const TIME_TO_TIDY: Duration = Duration::from_secs(2);
 
 pub struct Session {
     pub format: Format,
@@ -97,6 +100,7 @@ impl Session {
                 Ok(()) = tokio::signal::ctrl_c() => {
                     task.abort();
                     self.monitor.cancel();
+ let _ = tokio::time::timeout(TIME_TO_TIDY, &mut task).await;
                     Err(Error::Interrupted)
                 }
                 never = progress::show(&self.monitor, &bar) => match never {},
@@ -128,9 +132,19 @@ async fn execute(
     format: Format,
     bar: ProgressBar,
 ) -> Result<()> {
-    let plan = ctx.state().statement_to_plan(statement).await?;
+    let mut plan = ctx.state().statement_to_plan(statement).await?;
+    let mut staging = None;
+    if let LogicalPlan::Copy(copy) = &mut plan {
+        flatten_for_csv(copy)?;
+        staging = Staging::redirect(copy)?;
+    }
     let is_silent = matches!(plan, LogicalPlan::Ddl(_));
-    let frame = ctx.execute_logical_plan(plan).await?;
+    let mut frame = ctx.execute_logical_plan(plan).await?;
+    if let Some(staging) = staging {
+        let count = frame.collect().await?;
+        staging.publish()?;
+        frame = ctx.read_batches(count)?;
+    }
     if is_silent || frame.schema().fields().is_empty() {
         return Ok(frame.collect().await.map(drop)?);
     }

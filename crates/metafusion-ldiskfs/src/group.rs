@@ -25,6 +25,8 @@ pub struct Group {
     pub table_block: u64,
     /// How many inodes at the start of the table have ever been used. The rest may be garbage.
     pub initialised: u32,
+    /// How many inodes are in use.
+    pub used: u32,
 }
 
 impl Group {
@@ -36,6 +38,9 @@ impl Group {
             bitmap_block: word(0x4) | word(0x24) << 32,
             table_block: word(0x8) | word(0x28) << 32,
             initialised: superblock.inodes_per_group,
+            used: superblock
+                .inodes_per_group
+                .saturating_sub(u32::from(half(0xE)) | u32::from(half(0x2E)) << 16),
         };
         if let Some(expected) = checksum(raw, number, superblock) {
             // A mounted file system changes the fields first and the checksum after.

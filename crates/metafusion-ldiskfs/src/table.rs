@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::buffer::HUGE_PAGE;
 use crate::group::is_set;
 use crate::read_queue::ReadQueue;
-use crate::{Buffer, Filesystem, Result};
+use crate::{Buffer, Corrupt, Filesystem, Result};
 
 /// A chunk should be decoded while it is in the core's own cache. A buffered read is one chunk.
 const CHUNK_BYTES: usize = 128 << 10;
@@ -94,6 +94,8 @@ impl<T: Copy> TableReader<T> {
     }
 
     /// Adds the inodes of group `number` that are in use and within `wanted`.
+    ///
+    /// After [`Error::Corrupt`](crate::Error::Corrupt) they have been added, but some are missing.
     pub fn add_group(
         &mut self,
         fs: &Arc<Filesystem>,
@@ -108,6 +110,11 @@ impl<T: Copy> TableReader<T> {
         let indexes = index_of(wanted.start)..index_of(wanted.end);
         if !indexes.is_empty() {
             let (bitmap, table_block) = (fs.block(group.bitmap_block)?, group.table_block);
+            let marked: u32 = bitmap
+                .iter()
+                .take(fs.superblock().inodes_per_group as usize / 8)
+                .map(|byte| byte.count_ones())
+                .sum();
             self.unread.push_back(Part {
                 tag,
                 fs: Arc::clone(fs),
@@ -116,6 +123,13 @@ impl<T: Copy> TableReader<T> {
                 base,
                 indexes,
             });
+            // While the file system is mounted, the two are written at different times.
+            if marked < group.used && !fs.superblock().needs_recovery() {
+                return Err(Corrupt(
+                    "its group's bitmap lacks inodes that the descriptor counts as used",
+                )
+                .into());
+            }
         }
         Ok(())
     }

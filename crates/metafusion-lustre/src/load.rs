@@ -191,7 +191,7 @@ impl Mdts {
                 {
                     let mdt = self.at(position);
                     let added = reader.add_group(&mdt.fs, group, 0..u64::MAX, position);
-                    added.map_err(|cause| mdt.failure(cause))?;
+                    mdt.salvage_group(group, added)?;
                 }
                 match reader.next_chunk() {
                     Some((position, chunk)) => {

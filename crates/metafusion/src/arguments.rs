@@ -67,6 +67,13 @@ impl RelationPlanner for TableFunction {
         let mut places = vec![None; self.parameters.len().max(call.args.len())];
         for (position, argument) in call.args.iter().enumerate() {
             let (place, value) = match argument {
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::BinaryOp {
+                    left,
+                    op: ast::BinaryOperator::Eq,
+                    right,
+                })) if matches!(**left, ast::Expr::Identifier(_)) => {
+                    return plan_err!("{}: write an option as {left} := {right}", self.name);
+                }
                 FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => (position, value),
                 FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
                 | FunctionArg::ExprNamed {

@@ -13,10 +13,11 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
+use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility, binary_expr, cast,
+    ScalarUDFImpl, Signature, Volatility, binary_expr, cast, lit, when,
 };
 
 #[derive(Debug)]
@@ -53,6 +54,7 @@ impl FunctionRewrite for KeepColumnUnit {
                     .and_then(|tests| tests.into_iter().reduce(Expr::or));
                 any.map(|any| if it.negated { !any } else { any })
             }
+            Expr::ScalarFunction(call) => calendar_call(call, schema)?,
             _ => None,
         };
         Ok(rewritten.map_or_else(|| Transformed::no(expr), Transformed::yes))
@@ -61,6 +63,31 @@ impl FunctionRewrite for KeepColumnUnit {
 
 fn is_microseconds(expr: &Expr, schema: &DFSchema) -> bool {
     matches!(expr.get_type(schema), Ok(DataType::Timestamp(TimeUnit::Microsecond, _)))
+}
+
+/// Recasts the calendar functions that would work in nanoseconds on a time in UTC.
+fn calendar_call(call: &ScalarFunction, schema: &DFSchema) -> Result<Option<Expr>> {
+    /// The calendar repeats after 400 years, weekdays included.
+    const CYCLE: i64 = 146_097 * 86_400 * 1_000_000;
+    let is_utc =
+        |time: &Expr| time.get_type(schema).is_ok_and(|it| it == metafusion_schema::time_type());
+    Ok(match (call.name(), &call.args[..]) {
+        ("date_trunc", [unit, time]) if is_utc(time) => {
+            let last = ScalarValue::TimestampMicrosecond(Some(i64::MAX / 1000), None)
+                .cast_to(&time.get_type(schema)?)?;
+            let duration = |length| lit(ScalarValue::DurationMicrosecond(Some(length)));
+            let shift = when(time.clone().gt(lit(last)), duration(CYCLE)).otherwise(duration(0))?;
+            Some(call.func.call(vec![unit.clone(), time.clone() - shift.clone()]) + shift)
+        }
+        // Only a time without a zone keeps its unit, and that will do unless the zone is printed.
+        ("to_char", [time, format @ Expr::Literal(ScalarValue::Utf8(Some(text)), _)])
+            if is_utc(time) && !text.contains(['z', 'Z', '+']) =>
+        {
+            let time = cast(time.clone(), DataType::Timestamp(TimeUnit::Microsecond, None));
+            Some(call.func.call(vec![time, format.clone()]))
+        }
+        _ => None,
+    })
 }
 
 /// `left op right` in microseconds, if one side is in those and the other would widen it.

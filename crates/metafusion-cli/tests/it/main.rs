@@ -40,4 +40,3 @@ fn outcome_of(command: &mut Command, input: &str) -> Outcome {
 fn run(arguments: &[&str]) -> Outcome {
     run_with_input(arguments, "")
 }
-

@@ -175,8 +175,12 @@ fn an_incomplete_answer_is_printed_and_exits_1() {
 
 #[test]
 fn a_closed_pipe_is_a_quiet_success() {
-    let mut child =
-        start(&mut program(&["--format", "csv", "-c", "SELECT * FROM generate_series(1, 1000000000000)"]));
+    let mut child = start(&mut program(&[
+        "--format",
+        "csv",
+        "-c",
+        "SELECT * FROM generate_series(1, 1000000000000)",
+    ]));
     child.stdout.take().unwrap().read_exact(&mut [0; 100]).unwrap();
     let output = child.wait_with_output().unwrap();
     assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &b""[..]));
@@ -191,4 +195,36 @@ fn a_sort_spills_under_a_memory_limit() {
     let sort =
         outcome.stdout.lines().find(|line| line.contains("SortExec")).expect(&outcome.stderr);
     assert!(!sort.contains("spill_count=0"), "{sort}");
+}
+
+#[test]
+fn a_failed_copy_leaves_its_target_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["kept.parquet", "kept.csv"] {
+        let target = folder.path().join(name);
+        std::fs::write(&target, "as it was").unwrap();
+        let sql = format!(
+            "COPY (SELECT 1 / (value - 90000) AS x FROM range(100000)) TO '{}'",
+            target.display()
+        );
+        assert_eq!(run(&["--threads", "1", "-c", &sql]).status, 1);
+        assert_eq!(std::fs::read_to_string(target).unwrap(), "as it was");
+    }
+    assert_eq!(folder.path().read_dir().unwrap().count(), 2);
+}
+
+#[test]
+fn copy_writes_csv_and_partitioned_folders() {
+    let folder = tempfile::tempdir().unwrap();
+    let (out, rows) = (folder.path().display(), demo_truth().len());
+    query("csv", &format!("COPY files TO '{out}/files.csv'"));
+    for _ in 0..2 {
+        query(
+            "csv",
+            &format!("COPY files TO '{out}/parts/' STORED AS PARQUET PARTITIONED BY (type)"),
+        );
+    }
+    let count = |from| query("csv", &format!("SELECT count(*) AS n FROM '{out}/{from}'"));
+    assert_eq!(count("files.csv"), format!("n\n{rows}\n"));
+    assert_eq!(count("parts/"), format!("n\n{}\n", 2 * rows));
 }

@@ -16,14 +16,31 @@ fn hard_links_count_once_even_when_their_sort_spills() {
     for inode in 0..40_000 {
         // As text, \xE9 would sort before "z". The same number on another device is another inode.
         for (device, directory) in [("a", &b"\xE9"[..]), ("a", b"z"), ("b", b"\xE9")] {
-            out.write_all(&[format!("{device} {inode} 10 /").as_bytes(), directory, format!("/{device}{inode:0>200}\n").as_bytes()].concat()).unwrap();
+            out.write_all(
+                &[
+                    format!("{device} {inode} 10 /").as_bytes(),
+                    directory,
+                    format!("/{device}{inode:0>200}\n").as_bytes(),
+                ]
+                .concat(),
+            )
+            .unwrap();
         }
     }
     drop(out);
     let sql = "SELECT device, left(path, 2) AS start, sum(size) AS bytes FROM files WHERE is_primary GROUP BY 1, 2 ORDER BY 1";
-    let source = ["--listing", file.path().to_str().unwrap(), "--layout", "{device} {inode} {size} {path}"];
-    let outcome = run(&[&source[..], &["--memory-limit", "48M", "--threads", "2", "--format", "csv", "-c", sql]].concat());
-    assert_eq!(outcome.stdout, "device,start,bytes\na,/z,400000\nb,/\\,400000\n", "{}", outcome.stderr);
+    let source =
+        ["--listing", file.path().to_str().unwrap(), "--layout", "{device} {inode} {size} {path}"];
+    let outcome = run(&[
+        &source[..],
+        &["--memory-limit", "48M", "--threads", "2", "--format", "csv", "-c", sql],
+    ]
+    .concat());
+    assert_eq!(
+        outcome.stdout, "device,start,bytes\na,/z,400000\nb,/\\,400000\n",
+        "{}",
+        outcome.stderr
+    );
 }
 
 #[test]
@@ -33,13 +50,19 @@ fn a_filter_does_not_change_which_link_is_primary() {
     std::fs::write(tree.path().join("b/f"), "12345").unwrap();
     std::fs::hard_link(tree.path().join("b/f"), tree.path().join("a/f")).unwrap();
     let sql = "SELECT path, is_primary FROM files WHERE path LIKE '/b/%'; SELECT sum(size) AS n FROM files WHERE is_primary AND type = 'file'";
-    assert_eq!(run(&["--dir", tree.path().to_str().unwrap(), "--format", "csv", "-c", sql]).stdout, "path,is_primary\n/b/f,false\nn\n5\n");
+    assert_eq!(
+        run(&["--dir", tree.path().to_str().unwrap(), "--format", "csv", "-c", sql]).stdout,
+        "path,is_primary\n/b/f,false\nn\n5\n"
+    );
 }
 
 #[test]
 fn standard_input_is_read_once() {
     let sql = "SELECT sum(size) AS n FROM files";
-    let outcome = run_with_input(&["--listing", "-", "--layout", "size,path", "--format", "csv", "-c", sql, "-c", sql], "1,/a\n2,/b\n");
+    let outcome = run_with_input(
+        &["--listing", "-", "--layout", "size,path", "--format", "csv", "-c", sql, "-c", sql],
+        "1,/a\n2,/b\n",
+    );
     assert_eq!((outcome.status, outcome.stdout.as_str()), (1, "n\n3\n"));
     assert!(outcome.stderr.contains("only once"));
     assert_eq!(run(&["--listing", "-", "--layout", "size,path"]).status, 2);
@@ -64,14 +87,23 @@ fn a_directory_that_cannot_be_read_is_named() {
     let mut command = program(&[]);
     // Root reads everything. Another user needs the program in a place that it can reach.
     if closed.metadata().unwrap().uid() == 0 {
-        assert!(Command::new("cp").arg(command.get_program()).arg(&copy).status().unwrap().success());
+        assert!(
+            Command::new("cp").arg(command.get_program()).arg(&copy).status().unwrap().success()
+        );
         command = Command::new(&copy);
         command.uid(65534).current_dir("/");
     }
     let sql = "SELECT path FROM files WHERE type = 'dir' ORDER BY 1";
-    let outcome = outcome_of(command.args(["--dir", tree.path().to_str().unwrap(), "--format", "csv", "-c", sql]), "");
+    let outcome = outcome_of(
+        command.args(["--dir", tree.path().to_str().unwrap(), "--format", "csv", "-c", sql]),
+        "",
+    );
     assert_eq!((outcome.status, outcome.stdout.as_str()), (1, "path\n/\n/closed\n"));
-    assert!(outcome.stderr.contains(&format!("{}/: Permission denied", closed.display())), "{}", outcome.stderr);
+    assert!(
+        outcome.stderr.contains(&format!("{}/: Permission denied", closed.display())),
+        "{}",
+        outcome.stderr
+    );
     std::fs::set_permissions(closed, PermissionsExt::from_mode(0o755)).unwrap();
 }
 
@@ -85,14 +117,29 @@ struct S3 {
 impl S3 {
     fn start() -> Option<Self> {
         let folder = tempfile::tempdir().unwrap();
-        let ports = ["master", "volume", "filer", "s3"].map(|part| (part, [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap())));
-        let ports = ports.map(|(part, sockets)| (part, sockets.map(|socket| socket.local_addr().unwrap().port())));
+        let ports = ["master", "volume", "filer", "s3"]
+            .map(|part| (part, [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap())));
+        let ports = ports.map(|(part, sockets)| {
+            (part, sockets.map(|socket| socket.local_addr().unwrap().port()))
+        });
         let mut command = Command::new("weed");
-        command.args(["server", "-ip=127.0.0.1", "-s3", "-s3.port.iceberg=0", "-master.telemetry=false", "-master.peers=none", "-dir=."]);
+        command.args([
+            "server",
+            "-ip=127.0.0.1",
+            "-s3",
+            "-s3.port.iceberg=0",
+            "-master.telemetry=false",
+            "-master.peers=none",
+            "-dir=.",
+        ]);
         command.args(["-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=0"]);
-        command.args(ports.iter().flat_map(|(part, [http, grpc])| [format!("-{part}.port={http}"), format!("-{part}.port.grpc={grpc}")]));
+        command.args(ports.iter().flat_map(|(part, [http, grpc])| {
+            [format!("-{part}.port={http}"), format!("-{part}.port.grpc={grpc}")]
+        }));
         command.envs(KEYS).current_dir(&folder).stdout(Stdio::null()).stderr(Stdio::null());
-        let Ok(server) = command.spawn() else { return metafusion_testkit::skip("weed (SeaweedFS) is not on PATH") };
+        let Ok(server) = command.spawn() else {
+            return metafusion_testkit::skip("weed (SeaweedFS) is not on PATH");
+        };
         Some(Self { server, endpoint: format!("http://127.0.0.1:{}", ports[3].1[0]), folder })
     }
 
@@ -101,11 +148,31 @@ impl S3 {
         let (body, started) = (self.folder.path().join("body"), Instant::now());
         std::fs::write(&body, bytes).unwrap();
         let mut curl = Command::new("curl");
-        curl.args(["-sf", "--fail-early", "--noproxy", "*", "--aws-sigv4", "aws:amz:us-east-1:s3", "-u", "dummy:dummy-secret", "-X", "PUT"]);
-        curl.args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "-H", "Content-Type: text/plain", "--data-binary"]);
+        curl.args([
+            "-sf",
+            "--fail-early",
+            "--noproxy",
+            "*",
+            "--aws-sigv4",
+            "aws:amz:us-east-1:s3",
+            "-u",
+            "dummy:dummy-secret",
+            "-X",
+            "PUT",
+        ]);
+        curl.args([
+            "-H",
+            "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+            "-H",
+            "Content-Type: text/plain",
+            "--data-binary",
+        ]);
         curl.args([format!("@{}", body.display()), format!("{}/{keys}", self.endpoint)]);
         while !curl.output().unwrap().status.success() {
-            assert!(started.elapsed() < Duration::from_secs(90), "the S3 server does not take {keys}");
+            assert!(
+                started.elapsed() < Duration::from_secs(90),
+                "the S3 server does not take {keys}"
+            );
             std::thread::sleep(Duration::from_millis(200));
         }
     }
@@ -116,7 +183,11 @@ impl S3 {
     }
 }
 
-const KEYS: [(&str, &str); 3] = [("AWS_ACCESS_KEY_ID", "dummy"), ("AWS_SECRET_ACCESS_KEY", "dummy-secret"), ("AWS_REGION", "us-east-1")];
+const KEYS: [(&str, &str); 3] = [
+    ("AWS_ACCESS_KEY_ID", "dummy"),
+    ("AWS_SECRET_ACCESS_KEY", "dummy-secret"),
+    ("AWS_REGION", "us-east-1"),
+];
 
 impl Drop for S3 {
     fn drop(&mut self) {
@@ -135,17 +206,37 @@ fn buckets_are_listed_and_listings_are_read_from_them() {
     s3.put("tests/lists/1.csv", large.as_bytes());
     s3.put("tests/lists/2.csv", b"size,path\n1,/last");
     for (sql, expected) in [
-        ("SELECT count(*) AS n, sum(size) AS bytes FROM bucket_files('s3://tests/many') WHERE type = 'file'", "n,bytes\n2300,6900\n"),
-        ("SELECT path, size FROM bucket_files('s3://tests') WHERE path LIKE '/odd/a%'", "path,size\n\"/odd/a b+c%d\"\"é\",5\n"),
-        ("SELECT path, mtime < now() AS past FROM bucket_files('s3://tests/many/') WHERE path = '/7'", "path,past\n/7,true\n"),
-        ("SELECT count(*) AS n, sum(size) AS bytes FROM listing_files('s3://tests/lists', 'size,path')", "n,bytes\n700001,244999650001\n"),
+        (
+            "SELECT count(*) AS n, sum(size) AS bytes FROM bucket_files('s3://tests/many') WHERE type = 'file'",
+            "n,bytes\n2300,6900\n",
+        ),
+        (
+            "SELECT path, size FROM bucket_files('s3://tests') WHERE path LIKE '/odd/a%'",
+            "path,size\n\"/odd/a b+c%d\"\"é\",5\n",
+        ),
+        (
+            "SELECT path, mtime < now() AS past FROM bucket_files('s3://tests/many/') WHERE path = '/7'",
+            "path,past\n/7,true\n",
+        ),
+        (
+            "SELECT count(*) AS n, sum(size) AS bytes FROM listing_files('s3://tests/lists', 'size,path')",
+            "n,bytes\n700001,244999650001\n",
+        ),
         ("SELECT path FROM listing_files('s3://tests/lists/2*', 'size,path')", "path\n/last\n"),
     ] {
         let outcome = s3.query(sql);
         assert_eq!(outcome.stdout, expected, "{sql}: {}", outcome.stderr);
     }
-    let pruned = s3.query("EXPLAIN ANALYZE SELECT path FROM bucket_files('s3://tests') WHERE path LIKE '/odd/%'").stdout;
+    let pruned = s3
+        .query(
+            "EXPLAIN ANALYZE SELECT path FROM bucket_files('s3://tests') WHERE path LIKE '/odd/%'",
+        )
+        .stdout;
     assert!(pruned.contains("only_under=/odd/, metrics=[output_rows=1,"), "{pruned}");
     let missing = s3.query("SELECT * FROM bucket_files('s3://absent')");
-    assert!(missing.status == 1 && missing.stderr.contains("s3://absent") && !missing.stderr.contains("dummy-secret"));
+    assert!(
+        missing.status == 1
+            && missing.stderr.contains("s3://absent")
+            && !missing.stderr.contains("dummy-secret")
+    );
 }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::entries::sorted;
 use crate::attr::lmv::parse_shard_name;
 use crate::attr::{link, lma};
-use crate::decoder::{Decoder, Keep};
+use crate::decoder::{Decoder, Keep, NO_FID};
 use crate::records::{InodeRow, Location, Needs, Records, Role};
 use crate::target::Home;
 use crate::{Fid, Mdts, Result};
@@ -132,7 +132,13 @@ impl<'a> Resolver<'a> {
             Some(agent) if agent.row.role == Role::Agent => self.read_fids(&[agent.row.fid])?.pop(),
             other => other,
         };
-        Ok(stop.filter(|stop| stop.row.role == Role::Ordinary))
+        let stop = stop.filter(|stop| stop.row.role == Role::Ordinary);
+        let mdt = self.mdts.at(child.mdt);
+        if stop.as_ref().is_some_and(|stop| !stop.row.has_fid) && mdt.stores_every_fid()? {
+            mdt.report(child.inode, NO_FID);
+            return Ok(None);
+        }
+        Ok(stop)
     }
 
     fn shards_of(&mut self, depth: usize) -> Result<Vec<Stop>> {

@@ -71,6 +71,13 @@ impl<P: Predicate> Scan<P> {
                 _ => skip.no_linkea,
             };
         }
+        if relation
+            .tables()
+            .into_iter()
+            .any(|(table, skip)| table != Table::Files && skip.no_linkea)
+        {
+            mdts.note_old_format()?;
+        }
         let (total, queue) = match access.list(&mdts, all_indexed)? {
             Some(inodes) => {
                 let share = inodes.len().div_ceil(mdts.options.threads.max(1));

@@ -165,7 +165,7 @@ impl<P: Predicate> Worker<P> {
             {
                 let mdt = scan.mdts.at(part.mdt);
                 let added = reader.add_group(&mdt.fs, part.group, part.inodes, part.mdt);
-                added.map_err(|cause| mdt.failure(cause))?;
+                mdt.salvage_group(part.group, added)?;
                 continue;
             }
             let Some((position, chunk)) = reader.next_chunk() else {

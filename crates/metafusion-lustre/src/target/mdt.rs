@@ -81,6 +81,11 @@ impl Mdt {
         }
     }
 
+    /// Like [`Self::salvage`], in the name of the group's first inode.
+    pub fn salvage_group(&self, group: u32, outcome: ldiskfs::Result<()>) -> Result<()> {
+        self.salvage(group * self.fs.superblock().inodes_per_group + 1, outcome).map(drop)
+    }
+
     /// Gives `None` for damage that the caller can work around without loss.
     pub fn unless_damaged<T>(&self, outcome: ldiskfs::Result<T>) -> Result<Option<T>> {
         match outcome {

@@ -179,6 +179,20 @@ impl Mdts {
             .notice(format!("{} was not given, so {consequence}", self.target_name(index)));
     }
 
+    /// Warns that a table which skips files without a link attribute may lack users' files.
+    pub(crate) fn note_old_format(&self) -> Result<()> {
+        for mdt in &self.targets {
+            if !mdt.stores_every_fid()? {
+                self.monitor().notice(format!(
+                    "{} dates from before Lustre 2.4, so files may lack a FID or link attribute; \
+                     only lustre_files has those by default",
+                    self.target_name(mdt.name.index)
+                ));
+            }
+        }
+        Ok(())
+    }
+
     pub(crate) fn claim(&self) -> Claim {
         Claim::new(self.options.memory.clone())
     }

@@ -204,7 +204,9 @@ impl Layout {
                             (byte, 3)
                         }
                         _ => {
-                            return Err(bad(r"after a backslash must come t, n, 0, xNN, \, { or }"));
+                            return Err(bad(
+                                r"after a backslash must come t, n, 0, xNN, \, { or }",
+                            ));
                         }
                     };
                     literal.push(byte);

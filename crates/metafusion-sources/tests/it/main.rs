@@ -15,14 +15,24 @@ use metafusion_testkit::{Row, percent_encode};
 
 /// The rows, read on three threads and written as the recorded answers are: names percent-encoded,
 /// times in seconds and NULL empty. `columns` are apart by spaces.
-fn read_within(source: &dyn Source, columns: &str, scope: Scope) -> Result<(Vec<Vec<String>>, Report)> {
+fn read_within(
+    source: &dyn Source,
+    columns: &str,
+    scope: Scope,
+) -> Result<(Vec<Vec<String>>, Report)> {
     let schema = Projection::schema_with(&source.own_columns());
-    let projection = Projection::new(&schema, columns.split(' ').map(|name| schema.index_of(name).unwrap()).collect())?;
+    let projection = Projection::new(
+        &schema,
+        columns.split(' ').map(|name| schema.index_of(name).unwrap()).collect(),
+    )?;
     let monitor = Monitor::default();
-    let reading = source.start(Request { projection, scope, batch_rows: 100, monitor: monitor.clone() })?;
+    let reading =
+        source.start(Request { projection, scope, batch_rows: 100, monitor: monitor.clone() })?;
     let batches: Vec<Result<Vec<RecordBatch>>> = std::thread::scope(|threads| {
         let readers = [(); 3].map(|()| reading.clone().reader());
-        let threads = readers.map(|mut reader| threads.spawn(move || std::iter::from_fn(|| reader.next_batch().transpose()).collect()));
+        let threads = readers.map(|mut reader| {
+            threads.spawn(move || std::iter::from_fn(|| reader.next_batch().transpose()).collect())
+        });
         threads.map(|thread| thread.join().unwrap()).into()
     });
     let mut rows = Vec::new();

@@ -159,3 +159,25 @@ fn what_cannot_be_read_is_refused_by_name() {
         );
     }
 }
+
+#[test]
+fn inodes_that_a_bitmap_has_lost_are_reported() {
+    let copy = Copy::new();
+    let (number, _) = copy.inode(PLAIN_FILE);
+    let bitmap = u32::from_le_bytes(*copy.bytes[4096 + 4..].first_chunk().unwrap()) as usize;
+    copy.write(bitmap * 4096 + (number as usize - 1) / 8, &[0]);
+    let error = copy.session.batches("SELECT count(*) FROM lustre_inodes($mdts)").unwrap_err();
+    assert!(error.to_string().contains("bitmap lacks inodes"), "{error}");
+}
+
+#[test]
+fn a_path_to_an_inode_that_lost_its_attributes_gets_no_fid() {
+    let copy = Copy::new();
+    let (number, start) = copy.inode(PLAIN_FILE);
+    let path =
+        copy.session.column(&format!("SELECT path FROM lustre_files($mdts) WHERE ino = {number}"));
+    copy.write(start + 160, &[0; 4]);
+    let sql = format!("SELECT lustre_path2fid('{}', $mdts)", path[0]);
+    let error = copy.session.batches(&sql).unwrap_err();
+    assert!(error.to_string().contains("no FID attribute"), "{error}");
+}
