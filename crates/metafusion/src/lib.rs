@@ -85,6 +85,8 @@ pub fn session_config() -> SessionConfig {
     parquet.dictionary_page_size_limit = 64 << 10;
     parquet.compression = Some("snappy".into());
     parquet.write_batch_size = 8192;
+    // Each row group is held in memory until it is whole.
+    parquet.max_row_group_size = 1 << 17;
     config
 }
 

@@ -240,3 +240,28 @@ fn buckets_are_listed_and_listings_are_read_from_them() {
             && !missing.stderr.contains("dummy-secret")
     );
 }
+
+#[test]
+fn a_listing_that_is_empty_or_ends_lines_in_cr_is_not_read_in_silence() {
+    let arguments = ["--listing", "-", "--layout", "{size} {path}", "-c", "SELECT * FROM files"];
+    let (empty, old) = (run_with_input(&arguments, ""), run_with_input(&arguments, "1 /a\r2 /b\r"));
+    assert!(empty.status == 0 && empty.stderr.contains("is empty"), "{}", empty.stderr);
+    assert!(old.status == 1 && old.stderr.contains("CR alone"), "{}", old.stderr);
+}
+
+#[test]
+fn a_bad_record_is_no_title_and_a_title_does_not_hide_crlf() {
+    let paths = |layout, text| {
+        let sql = "SELECT path FROM files";
+        run_with_input(&["--listing", "-", "--layout", layout, "--format", "csv", "-c", sql], text)
+    };
+    assert!(paths("uid,size,path", "5,/lost\n1,7,/a\n").stderr.contains("line 1"));
+    assert!(paths("{uid} {size} {path}", "5 /lost\n1 7 /a\n").stderr.contains("line 1"));
+    assert!(paths(r"{size} {path}\0", "1 /a\x002 /cu").stderr.contains("cut off"));
+    assert_eq!(paths("{size} {path}", "Nightly\n1 /a\r\n").stdout, "path\n/a\n");
+    assert_eq!(
+        paths("robinhood", "file, 1, ada, lab, big, synchro, /a, b\n").stdout,
+        "path\n\"/a, b\"\n"
+    );
+    assert_eq!(paths("robinhood", "file, 1, ada, lab, big, /a, b\n").stdout, "path\n\"/a, b\"\n");
+}

@@ -21,6 +21,8 @@ const NAMES: [&str; 15] = [
     "name", "type", "inode", "mode", "nlink", "uid", "gid", "size", "blocks", "atime", "mtime",
     "ctime", "linkname", "rectype", "isroot",
 ];
+/// Those from `mode` to `ctime`.
+const NUMBERS: std::ops::Range<usize> = 3..12;
 /// What each of them is needed for, where it is not always.
 const GIVES: [Option<FileColumn>; 15] = {
     use FileColumn::{Atime, Blocks, Ctime, Fid, Gid, Mtime, Nlink, Target, Uid};
@@ -72,7 +74,13 @@ impl Visitor for Databases {
                 || entries.iter().any(|(name, _)| name.to_bytes().starts_with(b"db.db-"));
             match self.read(directory, may_have_log, out) {
                 Ok(has_row) => is_indexed |= has_row,
-                Err(cause) if cause.kind() == io::ErrorKind::NotFound && !is_indexed => {}
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound && !is_indexed => {
+                    // It may be a folder of indexes, or the top of one that has lost its database.
+                    let path = metafusion_schema::text::escape(&directory.path);
+                    out.request.monitor.notice(format!(
+                        "{path} has no {DATABASE}, so only what is below it is listed"
+                    ));
+                }
                 Err(cause) => out.report(&[&directory.path, DATABASE.as_bytes()].concat(), cause),
             }
         }
@@ -132,13 +140,12 @@ impl Databases {
                 Some(())
             },
         )?;
-        if directory.inherited && !has_row {
-            return Err(damaged("it has no row for its directory"));
-        }
+        let mut needs_row = directory.inherited;
         database.scan(
             entries.root.ok_or_else(|| damaged("it has no table entries"))?,
             |record| {
                 let values = entries.read(record)?;
+                needs_row = true;
                 let mut row = to_row(&values);
                 (row.directory, row.name) =
                     (&directory.path, unquote(values[0], name).filter(|name| !name.is_empty())?);
@@ -148,6 +155,9 @@ impl Databases {
                 Some(())
             },
         )?;
+        if needs_row && !has_row {
+            return Err(damaged("it has no row for its directory"));
+        }
         Ok(has_row)
     }
 }
@@ -209,7 +219,8 @@ impl Table {
                 row[usize::from(slot)] = value;
             }
         })?;
-        Some(row)
+        let is_junk = |value: &Value| matches!(value, Value::Bytes(text @ [_, ..]) if parse_signed(text).is_none());
+        (!row[NUMBERS].iter().any(is_junk)).then_some(row)
     }
 }
 

@@ -124,7 +124,11 @@ impl<'a> Database<'a> {
                         pending.push(child.and_then(|cell| word(cell, 0)).ok_or_else(malformed)?);
                     }
                 }
-                LEAF_PAGE => {
+                // A page without cells has no content either. 0 stands for 65,536.
+                LEAF_PAGE
+                    if cells.len() > 0
+                        || half(header, 5) == Some(self.pages.usable % (1 << 16)) =>
+                {
                     for cell in cells {
                         let (len, rest) = cell.and_then(varint).ok_or_else(malformed)?;
                         let (_rowid, rest) = varint(rest).ok_or_else(malformed)?;

@@ -27,23 +27,22 @@ impl Format for Layout {
     }
 
     fn sniff(&self, head: &[u8], is_whole: bool) -> Result<(Fitted, usize), Fault> {
-        let mut line_ends = memchr::memchr_iter(b'\n', head).peekable();
-        let is_crlf = line_ends.peek().is_some() && line_ends.all(|at| head[..at].ends_with(b"\r"));
-        let strips_cr =
-            !self.ends_in_nul && (is_crlf || matches!(self.escape, Escape::Percent | Escape::Url));
         let mut candidates: Vec<_> =
-            self.variants().map(|layout| Fitted { layout, strips_cr }).collect();
+            self.variants().map(|layout| Fitted { layout, strips_cr: false }).collect();
         let (mut start, mut passed_over, mut suspect) = (0, 0, None);
         while start < head.len() && passed_over < MAX_PREAMBLE {
             let rest = &head[start..];
             let line_len = candidates[0].line_len(rest);
             if !candidates[0].is_ignorable(&rest[..line_len]) {
+                let strips_cr = self.strips_cr(rest);
+                candidates.iter_mut().for_each(|it| it.strips_cr = strips_cr);
                 let mut trials: Vec<_> = candidates.iter().map(|it| it.try_record(rest)).collect();
                 let best = (0..trials.len())
                     .rev()
                     .max_by_key(|&at| (trials[at].fault.is_none(), trials[at].sound_columns))
                     .unwrap_or(0);
                 let is_record = trials[best].fault.is_none()
+                    || (trials[best].starts_soundly && rest[..line_len].contains(&b'/'))
                     || trials[best].sound_columns
                         >= self.checked_columns().saturating_sub(1).clamp(1, 2);
                 if is_record {
@@ -95,6 +94,14 @@ impl Layout {
         })
     }
 
+    /// Whether a CR before a newline in `records` is no part of a name, as it is in `Icon\r`.
+    fn strips_cr(&self, records: &[u8]) -> bool {
+        let lines = records.split_inclusive(|&byte| byte == b'\n');
+        let mut whole = lines.filter(|line| matches!(line, [_, .., b'\n'])).peekable();
+        let is_crlf = whole.peek().is_some() && whole.all(|line| line.ends_with(b"\r\n"));
+        !self.ends_in_nul && (is_crlf || matches!(self.escape, Escape::Percent | Escape::Url))
+    }
+
     fn checked_columns(&self) -> usize {
         self.columns.iter().filter(|column| is_checked(&column.kind)).count()
     }
@@ -110,6 +117,8 @@ struct Trial {
     fault: Option<Fault>,
     /// How many of its columns have a value of the right kind.
     sound_columns: usize,
+    /// Whether its first column is among them.
+    starts_soundly: bool,
     /// If some of its columns hold the names of columns: how many agree with the layout, and the
     /// complaint about the first that does not.
     header: Option<(usize, Option<Fault>)>,
@@ -151,7 +160,8 @@ impl Fitted {
         let len = self.line_len(bytes);
         let line = bytes[..len].strip_suffix(&[self.terminator()]).unwrap_or(&bytes[..len]);
         let line = line.strip_suffix(b"\r").filter(|_| self.strips_cr).unwrap_or(line);
-        split_line(line, &self.layout, pieces).map(|()| len)
+        split_line(line, &self.layout, pieces)?;
+        if self.layout.ends_in_nul && line.len() == len { Err(Misfit::Unended) } else { Ok(len) }
     }
 
     fn try_record(&self, bytes: &[u8]) -> Trial {
@@ -163,7 +173,7 @@ impl Fitted {
                 .map(|(at, expected)| self.fault(at, expected, pieces[at].text)),
             Err(misfit) => Some(self.misfit(misfit, bytes, &pieces)),
         };
-        let (mut sound_columns, mut agreeing, mut clash) = (0, 0, None);
+        let (mut sound_columns, mut starts_soundly, mut agreeing, mut clash) = (0, false, 0, None);
         for (at, (column, &piece)) in layout.columns.iter().zip(&pieces).enumerate() {
             let text = piece.text.trim_ascii();
             sound_columns += usize::from(match column.kind {
@@ -174,6 +184,7 @@ impl Fitted {
                         && record.read(layout, &column.kind, piece).is_some()
                 }
             });
+            starts_soundly |= at == 0 && sound_columns == 1;
             let Some(named) = kind_of(&String::from_utf8_lossy(text).to_lowercase(), "") else {
                 continue;
             };
@@ -187,7 +198,7 @@ impl Fitted {
             }
         }
         let header = (agreeing > 0 || clash.is_some()).then_some((agreeing, clash));
-        Trial { fault, sound_columns, header }
+        Trial { fault, sound_columns, starts_soundly, header }
     }
 
     #[cold]
@@ -213,6 +224,7 @@ impl Fitted {
                 "a closing quote at the end of the value",
                 line,
             ),
+            Misfit::Unended => self.fault(last, "a NUL at its end; is the file cut off?", line),
             Misfit::TooMany => self.fault(
                 last,
                 &format!("the record to end after {} columns", columns.len()),

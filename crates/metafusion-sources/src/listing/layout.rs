@@ -26,7 +26,10 @@ pub const PRESETS: [(&str, &str); 8] = [
         "{fid} s={size} b={blocks} u={uid} g={gid} p={projid} type={type} perm={perm} a={atime} m={mtime} c={ctime} -- {path}",
     ),
     ("find", r"{type}\t{perm}\t{uid}\t{gid}\t{size}\t{atime}\t{ctime}\t{mtime}\t{path}\0"),
-    ("robinhood", "{skip=Total:}{padded}{type},{size},{user},{group},{fileclass:text},{path}"),
+    (
+        "robinhood",
+        "{skip=Total:}{padded}{type},{size},{user},{group},{fileclass:text},{status:text?},{path}",
+    ),
     ("dwalk", "{mode} {user} {group} {size:human} {mtime:%b %e %Y %H:%M} {path}"),
     (S3_INVENTORY, "{csv}{escape=url}{relative}{type=file}{path}"),
 ];

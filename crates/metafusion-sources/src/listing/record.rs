@@ -53,8 +53,9 @@ impl<'a> Record<'a> {
         let own: [_; MAX_OWN_COLUMNS];
         let mut row = self.row;
         row.set_path(get(&self.texts[0]).unwrap_or_default());
-        [row.target, row.user_name, row.group_name, row.fileset] =
-            [2, 3, 4, 5].map(|at| get(&self.texts[at]));
+        let [.., target, user, group, fileset] = &self.texts;
+        (row.target, row.fileset) = (get(target), get(fileset));
+        (row.user_name, row.group_name) = (get(user), get(group));
         if !layout.own_columns.is_empty() {
             own = self.own.each_ref().map(get);
             row.own = &own;

@@ -20,6 +20,8 @@ pub enum Misfit {
     TooFew,
     TooMany,
     Quote,
+    /// It lacks its NUL, so its last value may be cut short.
+    Unended,
 }
 
 /// The length of the whole CSV records at the start of `bytes`. Only quotes need a look.

@@ -45,7 +45,7 @@ pub fn parse_kind(text: &[u8]) -> Option<FileKind> {
 }
 
 /// All of `st_mode`: a number, or as in `-rwsr-xr-x`.
-#[inline]
+#[inline(always)]
 pub fn parse_mode(text: &[u8], radix: u32) -> Option<u32> {
     let mode = match text {
         [kind @ (b'-' | b'a'..=b'z'), flags @ ..] if matches!(flags.len(), 9 | 10) => {

@@ -3,6 +3,7 @@
 //! A thread takes a file, reads a chunk of whole records from it, and puts the file back before it
 //! parses. So one file keeps many cores busy, even from a pipe, and several are unpacked at once.
 
+mod number;
 mod storage;
 
 use std::io::Read;
@@ -12,6 +13,7 @@ use arrow_array::RecordBatch;
 use metafusion_schema::{Cancel, FileColumn, FilesBuilder, Progress};
 use parking_lot::Mutex;
 
+pub use self::number::{parse_signed, parse_unsigned};
 pub use self::storage::{LocalStorage, Storage};
 use crate::queue::Queue;
 use crate::{BadRecord, Error, Reader, Reading, Request, Result};
@@ -100,6 +102,8 @@ pub struct TextReading<F: Format> {
     storage: Arc<dyn Storage>,
     request: Request,
     queue: Queue<Input<F::Dialect>>,
+    /// One empty file among many is normal, but alone it suggests a failed export.
+    is_one_file: bool,
     skipped: Option<Mutex<Skipped>>,
     /// How many readers are at work. The last tells of the skipped records.
     readers: Mutex<usize>,
@@ -113,10 +117,18 @@ impl<F: Format> TextReading<F> {
         skips_bad: bool,
         request: Request,
     ) -> Arc<dyn Reading> {
+        let is_one_file = files.len() == 1;
         let queue = Queue::new(files.into_iter().rev().map(Input::Closed).collect());
         let skipped = skips_bad.then(Mutex::default);
-        let reading =
-            Arc::new(Self { format, storage, request, queue, skipped, readers: Mutex::new(0) });
+        let reading = Arc::new(Self {
+            format,
+            storage,
+            request,
+            queue,
+            is_one_file,
+            skipped,
+            readers: Mutex::new(0),
+        });
         reading.request.monitor.watch(&reading);
         reading
     }
@@ -176,8 +188,16 @@ impl<F: Format> TextReading<F> {
             | [b'P', b'K', 3, 4, ..] => {
                 Some("only gzip and zstd are unpacked; unpack it into a pipe, and read -")
             }
+            _ if head.trim_ascii_end().contains(&b'\r')
+                && memchr::memchr2(b'\n', 0, head).is_none() =>
+            {
+                Some("its lines end in CR alone; end them with LF or CRLF")
+            }
             _ => None,
         };
+        if head.is_empty() && self.is_one_file {
+            self.request.monitor.notice(format!("{name} is empty"));
+        }
         foreign.map_or(Ok(()), |problem| Err(Error::refused(name, problem)))?;
         let text = head.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(head);
         match self.format.sniff(text, is_whole) {
@@ -303,24 +323,5 @@ impl<F: Format> Drop for TextReader<F> {
                 .monitor
                 .notice(format!("skipped {count} bad record{plural}; the first is {first}"));
         }
-    }
-}
-
-/// The digits of `text` as a number.
-#[inline(always)]
-pub fn parse_unsigned(text: &[u8]) -> Option<u64> {
-    if text.is_empty() || text.len() > 19 {
-        return str::from_utf8(text).ok().filter(|it| !it.starts_with('+'))?.parse().ok();
-    }
-    text.iter().try_fold(0u64, |sum, &byte| {
-        byte.is_ascii_digit().then(|| sum * 10 + u64::from(byte - b'0'))
-    })
-}
-
-#[inline(always)]
-pub fn parse_signed(text: &[u8]) -> Option<i64> {
-    match text {
-        [b'-', digits @ ..] => 0i64.checked_sub_unsigned(parse_unsigned(digits)?),
-        digits => parse_unsigned(digits)?.try_into().ok(),
     }
 }

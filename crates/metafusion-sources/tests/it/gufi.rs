@@ -152,6 +152,27 @@ fn a_damaged_database_is_named_and_a_prefix_never_opens_it() {
 }
 
 #[test]
+fn damage_that_leaves_a_database_readable_is_noticed() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("db.db");
+    let report = || read_within(&Gufi::new(folder.path()), "path", Scope::default()).unwrap().1;
+    write_database(folder.path(), 4096, &["f".into()]);
+    write_database(&folder.path().join("below"), 4096, &[]);
+    let mut bytes = std::fs::read(&path).unwrap();
+    for sql in ["DELETE FROM summary", "UPDATE entries SET size = 'abc'"] {
+        Connection::open(&path).unwrap().execute_batch(sql).unwrap();
+        assert_eq!(report().unreadable_count, 1, "{sql}");
+        std::fs::write(&path, &bytes).unwrap();
+    }
+    // The count of cells on the page of `entries`.
+    bytes[4096 + 4] = 0;
+    std::fs::write(&path, bytes).unwrap();
+    assert_eq!(report().unreadable_count, 1);
+    std::fs::remove_file(&path).unwrap();
+    assert!(format!("{:?}", report().notices).contains("has no db.db"));
+}
+
+#[test]
 fn random_damage_to_a_database_never_panics() {
     let (folder, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
     write_database(

@@ -167,7 +167,7 @@ fn a_file_as_people_save_it_reads_like_the_clean_one() {
         read(&listing("1 /Icon\r\n2 /b\n", "{size} {path}").1, "path"),
         [["/Icon%0D"], ["/b"]]
     );
-    for empty in ["", "\n", "uid,size,path\n"] {
+    for empty in ["\n", "uid,size,path\n"] {
         assert!(read(&listing(empty, "uid,size,path").1, "path").is_empty());
     }
 }
