@@ -1,9 +1,11 @@
 //! Times metafusion beside bare reads and a peer, each as a whole process, in one run.
 
 mod bare;
+mod inputs;
 mod library;
 mod lustre;
 mod measure;
+mod sources;
 
 use std::path::PathBuf;
 
@@ -18,6 +20,12 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Time the Lustre tables on MDT images, and print a Markdown table
     Lustre(lustre::Settings),
+    /// Time the other sources, and print a Markdown table
+    Sources(sources::Settings),
+    /// Print a random CSV listing of about this many rows
+    MakeListing { rows: u64 },
+    /// Make a random tree of about this many empty files
+    MakeTree { files: u64, root: PathBuf },
     /// Read the used parts of the inode tables, and do nothing with them
     Bare {
         #[arg(long)]
@@ -41,6 +49,9 @@ enum Command {
 fn main() -> Result<()> {
     match Command::parse() {
         Command::Lustre(settings) => lustre::run(&settings),
+        Command::Sources(settings) => sources::run(&settings),
+        Command::MakeListing { rows } => inputs::listing(rows),
+        Command::MakeTree { files, root } => inputs::directory(files, &root),
         Command::Bare { threads, request, direct, mdts } => {
             bare::read(&mdts, threads, request, direct)
         }
