@@ -35,8 +35,10 @@ pub fn compare(
 ) -> Result<Vec<Measurement>> {
     let mut samples = vec![Vec::new(); contenders.len()];
     for run in 0..=runs {
-        // Going first has a cost of its own, so each gets a turn at it.
-        for turn in (0..contenders.len()).cycle().skip(run).take(contenders.len()) {
+        // What ran before can slow a cold read, so none has a fixed place or neighbour.
+        let mut turns: Vec<_> = (0..contenders.len()).collect();
+        fastrand::shuffle(&mut turns);
+        for turn in turns {
             let (contender, samples) = (&mut contenders[turn], &mut samples[turn]);
             for path in evict {
                 let file = File::open(path)?;
