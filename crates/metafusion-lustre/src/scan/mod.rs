@@ -60,8 +60,9 @@ impl<P: Predicate> Scan<P> {
         schema: SchemaRef,
         batch_rows: usize,
     ) -> Result<Arc<Self>> {
-        let mut all_indexed = true;
+        let (mut all_indexed, mut skips_unlinked) = (true, false);
         for (table, skip) in relation.tables() {
+            skips_unlinked |= table != Table::Files && skip.no_linkea;
             all_indexed &= match table {
                 Table::Files => mdts.require_all().map(|()| true)?,
                 // A shard stands in for a master that is on an MDT left out.
@@ -71,11 +72,7 @@ impl<P: Predicate> Scan<P> {
                 _ => skip.no_linkea,
             };
         }
-        if relation
-            .tables()
-            .into_iter()
-            .any(|(table, skip)| table != Table::Files && skip.no_linkea)
-        {
+        if skips_unlinked {
             mdts.note_old_format()?;
         }
         let (total, queue) = match access.list(&mdts, all_indexed)? {

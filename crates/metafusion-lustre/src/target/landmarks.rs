@@ -97,6 +97,10 @@ impl Mdt {
     /// Whether the target was formatted by Lustre 2.4 or later, so that every user's file has a
     /// FID attribute.
     pub fn stores_every_fid(&self) -> Result<bool> {
+        get_or_load(&self.stores_every_fid, || self.root_has_modern_fid()).copied()
+    }
+
+    fn root_has_modern_fid(&self) -> Result<bool> {
         let Some(root) = self.landmarks()?.root else { return Ok(true) };
         let root_fid = || -> ldiskfs::Result<Option<Fid>> {
             let Some(root) = self.fs.inode(root)? else { return Ok(None) };

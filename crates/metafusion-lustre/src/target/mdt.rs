@@ -20,6 +20,7 @@ pub(crate) struct Mdt {
     _canceller: Arc<Canceller>,
     pub(super) landmarks: OnceLock<Landmarks>,
     pub(super) internal: OnceLock<HashSet<u32>>,
+    pub(super) stores_every_fid: OnceLock<bool>,
     pub(super) ranges: OnceLock<Vec<SequenceRange>>,
 }
 
@@ -55,6 +56,7 @@ impl Mdt {
             _canceller: canceller,
             landmarks: OnceLock::new(),
             internal: OnceLock::new(),
+            stores_every_fid: OnceLock::new(),
             ranges: OnceLock::new(),
         })
     }
