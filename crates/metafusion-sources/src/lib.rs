@@ -71,3 +71,9 @@ pub trait Reader: Send {
     /// Does a short stretch of work, which blocks. The batch may be empty. `None` is the end.
     fn next_batch(&mut self) -> Result<Option<RecordBatch>>;
 }
+
+/// Whether a name, `lstat` and `readlink` can give a column. They are all that a walk or GUFI has.
+fn is_from_stat(column: metafusion_schema::FileColumn) -> bool {
+    use metafusion_schema::FileColumn::{Fileset, GroupName, Projid, UserName};
+    !matches!(column, Projid | UserName | GroupName | Fileset)
+}

@@ -10,7 +10,7 @@ use rustix::fs::{AtFlags, FileType, Stat, fstat, readlinkat, statat};
 use rustix::io::Errno;
 
 use crate::tree::{Directory, Entries, Output, Traversal, Visitor, open_top};
-use crate::{DEVICE_COLUMN, Error, Reading, Request, Result, Source};
+use crate::{DEVICE_COLUMN, Error, Reading, Request, Result, Source, is_from_stat};
 
 /// Everything under a directory. It follows no symbolic link and opens no file.
 #[derive(Clone, Debug)]
@@ -81,10 +81,7 @@ struct Stats {
 
 impl Visitor for Stats {
     fn knows(column: FileColumn) -> bool {
-        !matches!(
-            column,
-            FileColumn::Projid | FileColumn::UserName | FileColumn::GroupName | FileColumn::Fileset
-        )
+        is_from_stat(column)
     }
 
     fn visit(&mut self, directory: &Directory, entries: &Entries, out: &mut Output) {

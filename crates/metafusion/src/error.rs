@@ -8,19 +8,13 @@ use crate::Report;
 pub enum Error {
     /// Lustre devices could not be read.
     #[error(transparent)]
-    Lustre(metafusion_lustre::Error),
+    Lustre(#[from] metafusion_lustre::Error),
     /// An export, a directory or a bucket could not be read.
     #[error(transparent)]
     Source(#[from] metafusion_sources::Error),
     /// The scan ran to its end, but passed over what it could not read.
     #[error("{0}")]
     Incomplete(Box<Report>),
-}
-
-impl From<metafusion_lustre::Error> for Error {
-    fn from(error: metafusion_lustre::Error) -> Self {
-        Self::Lustre(error)
-    }
 }
 
 /// The metafusion error behind a failed query, if that is the cause.

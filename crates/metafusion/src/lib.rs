@@ -26,6 +26,7 @@ mod arguments;
 mod blocking;
 mod constraint;
 mod error;
+mod explain;
 mod files;
 mod findings;
 mod lustre;

@@ -63,7 +63,7 @@ pub struct Databases {
 
 impl Visitor for Databases {
     fn knows(column: FileColumn) -> bool {
-        super::knows(column)
+        crate::is_from_stat(column)
     }
 
     /// A directory inherits whether one above it has a row, since from there on all must.

@@ -8,8 +8,6 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use metafusion_schema::FileColumn;
-
 use crate::text::TextReading;
 use crate::tree::{Traversal, open_top};
 use crate::{Error, LocalStorage, Reading, Request, Result, Source, Storage};
@@ -62,13 +60,6 @@ fn is_index(folder: &Path, levels: usize) -> bool {
     };
     folder.join(index::DATABASE).symlink_metadata().is_ok()
         || (levels > 0 && below().any(|entry| is_index(&entry.path(), levels - 1)))
-}
-
-fn knows(column: FileColumn) -> bool {
-    !matches!(
-        column,
-        FileColumn::Projid | FileColumn::UserName | FileColumn::GroupName | FileColumn::Fileset
-    )
 }
 
 impl fmt::Display for Gufi {

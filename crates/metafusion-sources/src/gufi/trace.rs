@@ -4,7 +4,7 @@
 use memchr::{memchr, memrchr};
 use metafusion_schema::{FileColumn, FileId, FileKind, FileRow, FilesBuilder};
 
-use crate::text::{Dialect, Fault, Format, excerpt, parse_signed, parse_unsigned};
+use crate::text::{Dialect, Fault, Format, MAX_PREAMBLE, excerpt, parse_signed, parse_unsigned};
 
 const FIELDS: [&str; 23] = [
     "path", "type", "inode", "mode", "nlink", "uid", "gid", "size", "blksize", "blocks", "atime",
@@ -14,7 +14,6 @@ const FIELDS: [&str; 23] = [
 const TEXTS: [usize; 5] = [0, 13, 14, 20, 21];
 /// The fields up to `linkname`, which are all that a row needs.
 const USED: usize = 14;
-const MAX_PREAMBLE: usize = 10;
 
 pub struct Trace;
 
@@ -35,7 +34,7 @@ impl Format for Trace {
     type Dialect = Shape;
 
     fn knows(&self, column: FileColumn) -> bool {
-        super::knows(column)
+        crate::is_from_stat(column)
     }
 
     fn sniff(&self, head: &[u8], _: bool) -> Result<(Shape, usize), Fault> {

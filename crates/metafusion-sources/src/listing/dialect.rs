@@ -6,10 +6,8 @@ use metafusion_schema::{FileColumn, FilesBuilder};
 use super::layout::{Escape, Kind, Layout, Text, kind_of};
 use super::record::Record;
 use super::split::{Misfit, Piece, split_csv, split_line, whole_csv_records};
-use crate::text::{Dialect, Fault, Format, excerpt};
+use crate::text::{Dialect, Fault, Format, MAX_PREAMBLE, excerpt};
 
-/// How many lines of title and header may come before the first record.
-const MAX_PREAMBLE: usize = 10;
 /// What a spreadsheet may have put in place of the layout's separator.
 const SEPARATORS: [u8; 4] = *b",;\t|";
 

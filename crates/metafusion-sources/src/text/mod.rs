@@ -20,6 +20,8 @@ use crate::{BadRecord, Error, Reader, Reading, Request, Result};
 
 /// It is also the longest record.
 const CHUNK_BYTES: usize = 1 << 20;
+/// How many lines of title and header may come before the first record.
+pub const MAX_PREAMBLE: usize = 10;
 
 /// A kind of file.
 pub trait Format: Send + Sync + 'static {
@@ -173,8 +175,7 @@ impl<F: Format> TextReading<F> {
             file.carried.clear();
             file.carried.extend_from_slice(&buffer[end..]);
             buffer.truncate(end);
-            file.lines_before +=
-                memchr::memchr_iter(chunk.dialect.terminator(), buffer).count() as u64;
+            file.lines_before += count(chunk.dialect.terminator(), buffer);
             turn.add([Input::Open(file)]);
         }
         Ok(Some(chunk))

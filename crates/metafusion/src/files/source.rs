@@ -27,7 +27,7 @@ use tokio::sync::OnceCell;
 use super::primary::{HardLinks, Identity};
 use crate::blocking::off_runtime;
 use crate::findings::Findings;
-use crate::to_datafusion;
+use crate::{explain, to_datafusion};
 
 #[derive(Clone)]
 pub struct FilesSource {
@@ -101,15 +101,13 @@ impl DataSource for FilesSource {
     }
 
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let names: Vec<_> =
-            self.output.schema().fields().iter().map(|field| field.name().as_str()).collect();
-        let mut parts = vec![self.source.to_string(), format!("projection=[{}]", names.join(", "))];
+        let mut parts = vec![self.source.to_string(), explain::projection(self.output.schema())];
         parts.extend(
             (!self.scope.is_everything())
                 .then(|| format!("only_under={}", self.scope.common_prefix())),
         );
         parts.extend(self.identity.as_ref().map(|_| "sorts_hard_links=true".into()));
-        f.write_str(&parts.join(if format == DisplayFormatType::TreeRender { "\n" } else { ", " }))
+        explain::write(&parts, format, f)
     }
 
     fn output_partitioning(&self) -> Partitioning {

@@ -27,6 +27,7 @@ use super::access::{self, KeyedFilter};
 use super::filter::Filter;
 use super::stream::{self, Execution};
 use crate::Monitor;
+use crate::explain;
 
 /// A scan of fewer inodes is not worth a second thread.
 const INODES_PER_PARTITION: u64 = 256;
@@ -139,20 +140,18 @@ impl DataSource for LustreSource {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         let paths: Vec<_> =
             self.devices.paths.iter().map(|path| path.display().to_string()).collect();
-        let names: Vec<_> =
-            self.schema.fields().iter().map(|field| field.name().as_str()).collect();
         let filters: Vec<_> =
             self.relation.all_filters().iter().map(|(_, filter)| filter.summary()).collect();
         let mut parts = vec![
             format!("lustre={}", self.relation.describe()),
             format!("access={}", self.planned_access),
             format!("devices=[{}]", paths.join(", ")),
-            format!("projection=[{}]", names.join(", ")),
+            explain::projection(&self.schema),
         ];
         parts.extend((!filters.is_empty()).then(|| format!("filters=[{}]", filters.join(", "))));
         parts.extend((!self.dynamic_filters.is_empty()).then(|| "keys_from_join=true".into()));
         parts.extend(self.limit.map(|limit| format!("limit={limit}")));
-        f.write_str(&parts.join(if format == DisplayFormatType::TreeRender { "\n" } else { ", " }))
+        explain::write(&parts, format, f)
     }
 
     fn output_partitioning(&self) -> Partitioning {
