@@ -1,10 +1,9 @@
 //! Makes random inputs for the sources.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
-
-use fastrand::Rng;
 
 use crate::Result;
 
@@ -32,22 +31,45 @@ fn tree(count: u64, mut visit: impl FnMut(&Path, bool) -> Result<()>) -> Result<
 
 /// Prints a listing in the `icicle` layout.
 pub fn listing(rows: u64) -> Result<()> {
-    let (mut out, mut random, mut owner) =
-        (BufWriter::new(std::io::stdout().lock()), Rng::new(), 0);
+    let (mut out, mut owner) = (BufWriter::new(std::io::stdout().lock()), 0);
     tree(rows, |path, is_directory| {
         if is_directory {
-            owner = random.u32(1000..1500);
+            owner = fastrand::u32(1000..1500);
         }
-        let (kind, mode) = if is_directory { ('d', 0o40755) } else { ('f', 0o100644) };
-        let (size, changed) =
-            (random.u64(..) >> random.u32(30..64), random.u32(1_500_000_000..1_700_000_000));
-        let (read, group, path) = (changed + random.u32(..1 << 24), owner / 10, path.display());
-        Ok(writeln!(
-            out,
-            "{kind},{mode},{owner},{group},{size},{read},{changed},{changed},\"/{path}\""
-        )?)
+        write_row(&mut out, is_directory, owner, path.display())
     })?;
     Ok(out.flush()?)
+}
+
+/// Prints a listing of files in the homes of 2,000 users, in directories three levels down.
+pub fn homes(rows: u64, directories: u64, is_scattered: bool) -> Result<()> {
+    let mut out = BufWriter::new(std::io::stdout().lock());
+    for row in 0..rows {
+        let directory =
+            if is_scattered { fastrand::u64(..directories) } else { row * directories / rows };
+        let owner = 1000 + (directory * 2000 / directories) as u32;
+        let (group, run) = (owner / 10, fastrand::u8(..4));
+        let path =
+            format_args!("group{group}/user{owner}/project{directory}/run{run}/out{row}.dat");
+        write_row(&mut out, false, owner, path)?;
+    }
+    Ok(out.flush()?)
+}
+
+fn write_row(
+    out: &mut impl Write,
+    is_directory: bool,
+    owner: u32,
+    path: impl Display,
+) -> Result<()> {
+    let (kind, mode) = if is_directory { ('d', 0o40755) } else { ('f', 0o100644) };
+    let size = fastrand::u64(..) >> fastrand::u32(30..64);
+    let changed = fastrand::u32(1_500_000_000..1_700_000_000);
+    let (read, group) = (changed + fastrand::u32(..1 << 24), owner / 10);
+    Ok(writeln!(
+        out,
+        "{kind},{mode},{owner},{group},{size},{read},{changed},{changed},\"/{path}\""
+    )?)
 }
 
 /// Makes empty files under `root`, which must be new.

@@ -1,10 +1,13 @@
 //! Times metafusion beside bare reads and a peer, each as a whole process, in one run.
 
+mod aggregate;
 mod bare;
 mod inputs;
 mod library;
 mod lustre;
 mod measure;
+mod picture;
+mod sketches;
 mod sources;
 
 use std::path::PathBuf;
@@ -22,6 +25,18 @@ enum Command {
     Lustre(lustre::Settings),
     /// Time the other sources, and print a Markdown table
     Sources(sources::Settings),
+    /// Time the aggregate index and the SQL aggregates, and print Markdown tables
+    Aggregate(aggregate::Settings),
+    /// Measure each sketch's error, size and speed, and print an SVG picture
+    Sketches,
+    /// Print a CSV listing of 2,000 users' files, in directories at depth 3
+    MakeHomes {
+        rows: u64,
+        directories: u64,
+        /// Put the rows in random order
+        #[arg(long)]
+        scattered: bool,
+    },
     /// Print a random CSV listing of about this many rows
     MakeListing { rows: u64 },
     /// Make a random tree of about this many empty files
@@ -50,6 +65,11 @@ fn main() -> Result<()> {
     match Command::parse() {
         Command::Lustre(settings) => lustre::run(&settings),
         Command::Sources(settings) => sources::run(&settings),
+        Command::Aggregate(settings) => aggregate::run(&settings),
+        Command::Sketches => sketches::run(),
+        Command::MakeHomes { rows, directories, scattered } => {
+            inputs::homes(rows, directories, scattered)
+        }
         Command::MakeListing { rows } => inputs::listing(rows),
         Command::MakeTree { files, root } => inputs::directory(files, &root),
         Command::Bare { threads, request, direct, mdts } => {

@@ -29,7 +29,7 @@ pub struct Settings {
 }
 
 const LISTED: &str = "SELECT type, mode, uid, gid, size, atime, ctime, mtime, path FROM files";
-const DUCKDB_COLUMNS: &str =
+pub const DUCKDB_COLUMNS: &str =
     "{type: 'TEXT', mode: 'INT', uid: 'BIGINT', gid: 'BIGINT', size: 'BIGINT',
     atime: 'BIGINT', ctime: 'BIGINT', mtime: 'BIGINT', path: 'TEXT'}";
 

@@ -3,18 +3,21 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use chrono::{DateTime, Utc};
 use clap::error::ErrorKind;
-use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
 
 use crate::output::Format;
 use crate::source::Source;
-use crate::{Error, Result};
+use crate::{Error, Result, aggregate};
 
 const EXAMPLES: &str = "\
 Examples:
   metafusion --mdt /dev/mapper/mdt0 -c 'SELECT uid, sum(size) FROM files WHERE is_primary GROUP BY uid'
   metafusion --mdt /dev/mapper/mdt0 /dev/mapper/mdt1 -c \"COPY files TO 'files.parquet'\"
   metafusion --listing fs1.list.all.gz --layout gpfs -c 'SELECT fileset, count(*) FROM files GROUP BY 1'
+  metafusion aggregate --gufi /index -o summary.parquet
   metafusion -c \"SELECT lustre_fid2path('[0x200000401:0x1:0x0]', '/dev/mapper/mdt0')\"
 
 The exit status is 1 after a failure or an incomplete answer, and 2 after a usage error.";
@@ -31,28 +34,46 @@ pub struct Arguments {
     #[arg(short, long, value_name = "FILE")]
     file: Vec<PathBuf>,
 
+    #[command(flatten)]
+    pub source: Source,
+
+    #[command(flatten)]
+    pub common: Common,
+
+    #[command(subcommand)]
+    pub job: Option<Job>,
+}
+
+/// A job that needs no SQL.
+#[derive(Subcommand)]
+pub enum Job {
+    /// Summarise files by user, group, project, fileset and directory
+    Aggregate(aggregate::Arguments),
+}
+
+/// The options of every command.
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Common {
     /// How to print results
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(global = true, long, value_enum, default_value_t)]
     pub format: Format,
 
     /// How many cores to use [default: all]
-    #[arg(long, value_name = "N", value_parser = parse_threads)]
+    #[arg(global = true, long, value_name = "N", value_parser = parse_threads)]
     threads: Option<NonZeroUsize>,
 
     /// The memory that queries may hold before they spill to disk, such as 512M or 8G
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(global = true, long, value_name = "SIZE", value_parser = parse_size)]
     pub memory_limit: Option<usize>,
 
     /// Whether to read devices through the page cache
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(global = true, long, value_enum, default_value_t)]
     pub io: Io,
 
     /// Print how long each statement took, to standard error
-    #[arg(long)]
+    #[arg(global = true, long)]
     pub timing: bool,
-
-    #[command(flatten)]
-    pub source: Source,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -82,6 +103,10 @@ impl Arguments {
         let files = positions("file").zip(arguments.file.iter().cloned().map(Script::File));
         let mut scripts: Vec<_> = texts.chain(files).collect();
         scripts.sort_by_key(|&(position, _)| position);
+        if arguments.job.is_some() && (arguments.source.is_given() || !scripts.is_empty()) {
+            let problem = "name the command first, then its source; a command takes no -c or -f";
+            Self::command().error(ErrorKind::ArgumentConflict, problem).exit();
+        }
         let needs_input = scripts.is_empty() || arguments.file.iter().any(|file| file == "-");
         if needs_input && arguments.source.reads_standard_input() {
             let problem = "standard input cannot hold both the source and the SQL: give the SQL with -c or -f";
@@ -89,7 +114,9 @@ impl Arguments {
         }
         (arguments, scripts.into_iter().map(|(_, script)| script).collect())
     }
+}
 
+impl Common {
     pub fn threads(&self) -> NonZeroUsize {
         self.threads
             .or_else(|| std::thread::available_parallelism().ok())
@@ -117,6 +144,12 @@ fn parse_threads(text: &str) -> Result<NonZeroUsize, &'static str> {
         .ok()
         .filter(|count: &NonZeroUsize| count.get() <= 1024)
         .ok_or("expected a number from 1 to 1024")
+}
+
+/// Reads `2026-01-31`, or a date and a time, in UTC unless it has a zone.
+pub fn parse_time(text: &str) -> Result<DateTime<Utc>, &'static str> {
+    string_to_datetime(&Utc, text)
+        .map_err(|_| "expected a time such as 2026-01-31 or 2026-01-31T18:00:00Z")
 }
 
 /// Reads `512M`, `1.5GiB` and the like. Units are powers of 1024.

@@ -2,9 +2,11 @@
 
 #![forbid(unsafe_code)]
 
+mod aggregate;
 mod arguments;
 mod copy;
 mod error;
+mod export;
 mod memory;
 mod output;
 mod progress;
@@ -15,7 +17,7 @@ mod source;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use self::arguments::{Arguments, Script};
+use self::arguments::{Arguments, Job, Script};
 use self::error::{Error, Result};
 use self::session::Session;
 
@@ -25,13 +27,13 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     let (arguments, scripts) = Arguments::from_command_line();
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(arguments.threads().get())
+        .worker_threads(arguments.common.threads().get())
         .thread_stack_size(16 << 20)
         .enable_all()
         .build();
     let outcome = runtime.map_err(Error::Start).and_then(|runtime| {
-        let outcome =
-            Session::new(&arguments, runtime.handle().clone()).and_then(|it| run(it, scripts));
+        let outcome = Session::new(&arguments.common, runtime.handle().clone())
+            .and_then(|it| run(it, arguments, scripts));
         // A read of a device that hangs must not keep the program from ending.
         runtime.shutdown_background();
         outcome
@@ -39,15 +41,23 @@ fn main() -> ExitCode {
     outcome.unwrap_or_else(|error| error.report())
 }
 
-fn run(mut session: Session, mut scripts: Vec<Script>) -> Result<ExitCode> {
-    if scripts.is_empty() {
-        if std::io::stdin().is_terminal() {
+fn run(mut session: Session, arguments: Arguments, scripts: Vec<Script>) -> Result<ExitCode> {
+    arguments.source.register(session.context())?;
+    match arguments.job {
+        Some(Job::Aggregate(job)) => job.run(&mut session)?,
+        None if scripts.is_empty() && std::io::stdin().is_terminal() => {
             return shell::run(session).map(|()| ExitCode::SUCCESS);
         }
+        None => run_scripts(&mut session, scripts)?,
+    }
+    Ok(if session.all_complete() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn run_scripts(session: &mut Session, mut scripts: Vec<Script>) -> Result<()> {
+    if scripts.is_empty() {
         scripts.push(Script::File("-".into()));
     }
     // All are read first, so that a mistyped file name does not come after an hour's scan.
     let texts = scripts.into_iter().map(Script::read).collect::<Result<Vec<_>>>()?;
-    texts.iter().try_for_each(|sql| session.run(sql))?;
-    Ok(if session.all_complete() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    texts.iter().try_for_each(|sql| session.run(sql))
 }

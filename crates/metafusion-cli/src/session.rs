@@ -12,7 +12,7 @@ use indicatif::ProgressBar;
 use metafusion::Monitor;
 use tokio::runtime::Handle;
 
-use crate::arguments::{Arguments, Io};
+use crate::arguments::{Common, Io};
 use crate::copy::{Staging, flatten_for_csv};
 use crate::memory::Pool;
 use crate::output::{self, Format, tell};
@@ -30,10 +30,12 @@ pub struct Session {
     monitor: Monitor,
     runtime: Handle,
     all_complete: bool,
+    /// When the work that `--timing` will report began.
+    started: Instant,
 }
 
 impl Session {
-    pub fn new(arguments: &Arguments, runtime: Handle) -> Result<Self> {
+    pub fn new(arguments: &Common, runtime: Handle) -> Result<Self> {
         let mut config = metafusion::session_config()
             .with_information_schema(true)
             .with_target_partitions(arguments.threads().get());
@@ -53,7 +55,6 @@ impl Session {
             Io::Buffered => "buffered",
         };
         ctx.state_ref().write().config_mut().options_mut().set("metafusion.io", io)?;
-        arguments.source.register(&ctx)?;
         let monitor = metafusion::monitor(&ctx);
         Ok(Self {
             format: arguments.format,
@@ -62,7 +63,12 @@ impl Session {
             monitor,
             runtime,
             all_complete: true,
+            started: Instant::now(),
         })
+    }
+
+    pub fn context(&self) -> &SessionContext {
+        &self.ctx
     }
 
     /// Whether no answer so far has lacked unreadable inodes or directories.
@@ -74,36 +80,49 @@ impl Session {
     pub fn run(&mut self, sql: &str) -> Result<()> {
         let parser = self.ctx.state_ref().read().config_options().sql_parser.clone();
         let dialect = dialect_from_str(parser.dialect).unwrap_or_else(|| Box::new(GenericDialect));
-        let mut started = Instant::now();
+        self.started = Instant::now();
         for statement in
             DFParserBuilder::new(sql).with_dialect(&*dialect).build()?.parse_statements()?
         {
-            let outcome = self.run_watched(statement);
-            self.tell_findings();
-            outcome?;
-            if self.timing {
-                tell(format_args!("took {:.6} s", started.elapsed().as_secs_f64()));
-                started = Instant::now();
-            }
+            let format = self.format;
+            self.perform(|ctx, bar| execute(ctx, statement, format, bar))?;
         }
         Ok(())
     }
 
-    /// Runs a statement on the runtime's threads. This thread shows progress, and waits for Ctrl-C.
-    fn run_watched(&self, statement: Statement) -> Result<()> {
+    /// Does one piece of work, and then tells what its scans found.
+    pub fn perform<F: Future<Output = Result<()>> + Send + 'static>(
+        &mut self,
+        work: impl FnOnce(SessionContext, ProgressBar) -> F,
+    ) -> Result<()> {
         let bar = progress::bar();
-        let mut task =
-            self.runtime.spawn(execute(self.ctx.clone(), statement, self.format, bar.clone()));
+        let outcome = self.watch(work(self.ctx.clone(), bar.clone()), &bar);
+        self.tell_findings();
+        outcome?;
+        if self.timing {
+            tell(format_args!("took {:.6} s", self.started.elapsed().as_secs_f64()));
+            self.started = Instant::now();
+        }
+        Ok(())
+    }
+
+    /// Runs work on the runtime's threads. This thread shows progress, and waits for Ctrl-C.
+    fn watch(
+        &self,
+        work: impl Future<Output = Result<()>> + Send + 'static,
+        bar: &ProgressBar,
+    ) -> Result<()> {
+        let mut task = self.runtime.spawn(work);
         let outcome = self.runtime.block_on(async {
             tokio::select! {
                 outcome = &mut task => outcome.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())),
                 Ok(()) = tokio::signal::ctrl_c() => {
                     task.abort();
                     self.monitor.cancel();
- let _ = tokio::time::timeout(TIME_TO_TIDY, &mut task).await;
+                    let _ = tokio::time::timeout(TIME_TO_TIDY, &mut task).await;
                     Err(Error::Interrupted)
                 }
-                never = progress::show(&self.monitor, &bar) => match never {},
+                never = progress::show(&self.monitor, bar) => match never {},
             }
         });
         bar.finish_and_clear();
@@ -148,5 +167,5 @@ async fn execute(
     if is_silent || frame.schema().fields().is_empty() {
         return Ok(frame.collect().await.map(drop)?);
     }
-    output::print(frame.create_physical_plan().await?, ctx.task_ctx(), format, bar).await
+    output::print(frame, format, bar).await
 }

@@ -53,6 +53,10 @@ fn layout_help() -> String {
 }
 
 impl Source {
+    pub fn is_given(&self) -> bool {
+        !self.mdt.is_empty() || self.files().is_some()
+    }
+
     pub fn reads_standard_input(&self) -> bool {
         self.listing.as_deref() == Some("-") || self.gufi.as_ref().is_some_and(|path| path == "-")
     }

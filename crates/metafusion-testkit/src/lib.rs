@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 /// The archives of cleanly unmounted file systems written by current Lustre.
 pub const MODERN: [&str; 2] =
@@ -11,7 +12,11 @@ pub const MODERN: [&str; 2] =
 
 /// The top of the repository.
 pub fn repository() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the crate is two levels down")
+    // A target directory that clones share may hold this crate as built in another.
+    static CRATE: LazyLock<PathBuf> = LazyLock::new(|| {
+        std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into()).into()
+    });
+    CRATE.ancestors().nth(2).expect("the crate is two levels down")
 }
 
 /// The demo MDT.

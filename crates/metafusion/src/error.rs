@@ -12,6 +12,9 @@ pub enum Error {
     /// An export, a directory or a bucket could not be read.
     #[error(transparent)]
     Source(#[from] metafusion_sources::Error),
+    /// A sketch could not be made, read or merged.
+    #[error(transparent)]
+    Sketch(#[from] metafusion_sketch::Error),
     /// The scan ran to its end, but passed over what it could not read.
     #[error("{0}")]
     Incomplete(Box<Report>),

@@ -14,7 +14,8 @@
 //! # }
 //! ```
 //!
-//! Each table is also a `TableProvider`: see [`LustreTable`] and [`FilesTable`].
+//! Each table is also a `TableProvider`: see [`LustreTable`] and [`FilesTable`]. [`Aggregate`]
+//! summarises any of them by user, group and directory.
 //!
 //! A scan passes over inodes and directories that it cannot read, and then fails with [`Error::Incomplete`], so
 //! that a short answer is never taken for a whole one. To get the rows and the findings both,
@@ -22,6 +23,7 @@
 
 #![forbid(unsafe_code)]
 
+mod aggregate;
 mod arguments;
 mod blocking;
 mod constraint;
@@ -31,6 +33,7 @@ mod files;
 mod findings;
 mod lustre;
 mod memory;
+mod quantile;
 mod settings;
 mod time_units;
 
@@ -43,10 +46,12 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 pub use metafusion_lustre::{Error as LustreError, Fid, IoMode, Table};
 pub use metafusion_schema as schema;
 pub use metafusion_schema::{Monitor, Part, Progress, Report, Unreadable};
+pub use metafusion_sketch as sketch;
 pub use metafusion_sources::{
     BadRecord, Error as SourceError, Gufi, Layout, Listing, PRESETS, Walk,
 };
 
+pub use self::aggregate::{AgeBands, AgeBy, Aggregate, Aggregated, Partial};
 use self::error::to_datafusion;
 pub use self::error::{Error, cause};
 pub use self::files::FilesTable;
@@ -66,6 +71,7 @@ pub fn register(ctx: &SessionContext) {
     }
     lustre::register(ctx);
     files::register(ctx);
+    quantile::register(ctx);
     let mut state = state.write();
     // It only adds to a list, which cannot fail.
     let _ = state.register_function_rewrite(Arc::new(time_units::KeepColumnUnit));

@@ -2,6 +2,8 @@
 
 use std::any::Any;
 
+use chrono::{DateTime, NaiveTime, Utc};
+use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
 use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 use datafusion::common::config_err;
 use datafusion::error::Result;
@@ -17,12 +19,18 @@ pub struct Settings {
     pub is_registered: bool,
     pub monitor: Option<Monitor>,
     pub io_mode: IoMode,
+    as_of: Option<DateTime<Utc>>,
 }
 
 impl Settings {
     /// The defaults serve a session that only has tables registered.
     pub fn of(options: &ConfigOptions) -> Self {
         options.extensions.get::<Self>().cloned().unwrap_or_default()
+    }
+
+    /// The time from which ages are measured.
+    pub fn reference_time(&self) -> DateTime<Utc> {
+        self.as_of.unwrap_or_else(|| Utc::now().date_naive().and_time(NaiveTime::MIN).and_utc())
     }
 
     pub fn update<T>(state: &mut SessionState, change: impl FnOnce(&mut Self) -> T) -> T {
@@ -52,8 +60,18 @@ impl ExtensionOptions for Settings {
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        if key == "as_of" {
+            let time = (!value.is_empty()).then(|| string_to_datetime(&Utc, value));
+            let Ok(time) = time.transpose() else {
+                return config_err!(
+                    "metafusion.as_of is a time such as '2026-01-31', not '{value}'"
+                );
+            };
+            self.as_of = time;
+            return Ok(());
+        }
         if key != "io" {
-            return config_err!("there is no setting metafusion.{key}; there is metafusion.io");
+            return config_err!("there is no setting metafusion.{key}; there are io and as_of");
         }
         let Some(&(_, mode)) = IO_MODES.iter().find(|(name, _)| name.eq_ignore_ascii_case(value))
         else {
@@ -64,14 +82,21 @@ impl ExtensionOptions for Settings {
     }
 
     fn entries(&self) -> Vec<ConfigEntry> {
-        vec![ConfigEntry {
-            key: "metafusion.io".into(),
-            value: IO_MODES
-                .iter()
-                .find(|(_, mode)| *mode == self.io_mode)
-                .map(|&(name, _)| name.into()),
-            description: "Whether devices are read 'direct' or 'buffered'. With 'auto', block devices are \
+        vec![
+            ConfigEntry {
+                key: "metafusion.io".into(),
+                value: IO_MODES
+                    .iter()
+                    .find(|(_, mode)| *mode == self.io_mode)
+                    .map(|&(name, _)| name.into()),
+                description: "Whether devices are read 'direct' or 'buffered'. With 'auto', block devices are \
                           read direct and image files buffered.",
-        }]
+            },
+            ConfigEntry {
+                key: "metafusion.as_of".into(),
+                value: self.as_of.map(|time| time.to_rfc3339()),
+                description: "The time from which DDSketch measures ages. If unset, the last midnight UTC.",
+            },
+        ]
     }
 }

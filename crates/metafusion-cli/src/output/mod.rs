@@ -6,13 +6,12 @@ mod table;
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
-use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
+use datafusion::dataframe::DataFrame;
 use datafusion::error::DataFusionError;
-use datafusion::execution::TaskContext;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_plan::execute_stream;
 use futures::{StreamExt, TryStreamExt};
 use indicatif::ProgressBar;
 
@@ -40,22 +39,28 @@ pub fn tell(message: impl Display) {
     let _ = writeln!(io::stderr(), "metafusion: {}", lines.join("\n"));
 }
 
-pub async fn print(
-    plan: Arc<dyn ExecutionPlan>,
-    context: Arc<TaskContext>,
-    format: Format,
-    bar: ProgressBar,
-) -> Result<()> {
-    let (schema, threads) = (plan.schema(), context.session_config().target_partitions());
-    let mut batches = execute_stream(plan, context)?;
+pub async fn print(rows: DataFrame, format: Format, bar: ProgressBar) -> Result<()> {
     let shares_terminal = io::stdout().is_terminal();
-    let write = |text: &[u8]| {
+    let to_standard_output = |text: &[u8]| {
         if shares_terminal && !text.is_empty() {
             bar.finish_and_clear();
         }
         let mut out = io::stdout().lock();
         out.write_all(text).and_then(|()| out.flush()).map_err(Error::Output)
     };
+    write_with(rows, format, to_standard_output).await
+}
+
+/// Gives `write` the text of the rows, a piece at a time.
+pub async fn write_with(
+    rows: DataFrame,
+    format: Format,
+    mut write: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let (state, plan) = rows.into_parts();
+    let plan = state.create_physical_plan(&plan).await?;
+    let (schema, threads) = (plan.schema(), state.config().target_partitions());
+    let mut batches = execute_stream(plan, state.task_ctx())?;
     if format == Format::Table {
         let mut printer = TablePrinter::new(&schema);
         while let Some(batch) = batches.try_next().await? {

@@ -1,5 +1,6 @@
 //! The library as its callers use it. One binary, because each takes seconds to link.
 
+mod aggregate;
 mod damage;
 mod modern_images;
 mod old_images;

@@ -1,0 +1,102 @@
+//! Writes a table to a file, whole or not at all, in the format that its extension names.
+
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use datafusion::dataframe::{DataFrame, DataFrameWriteOptions};
+use tempfile::TempDir;
+use url::Url;
+
+use crate::output::{self, Format};
+use crate::{Error, Result};
+
+#[derive(Clone)]
+pub struct Target {
+    path: PathBuf,
+    /// `None` for Parquet.
+    format: Option<Format>,
+}
+
+impl FromStr for Target {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let path = PathBuf::from(text);
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        let format = match extension.to_str() {
+            _ if text.contains("://") => return Err("expected a local file"),
+            Some("parquet") => None,
+            Some("csv") => Some(Format::Csv),
+            Some("json") => Some(Format::Json),
+            Some("ndjson" | "jsonl") => Some(Format::Ndjson),
+            _ => return Err("expected a name that ends in .parquet, .csv, .json or .ndjson"),
+        };
+        Ok(Self { path, format })
+    }
+}
+
+/// A file in a hidden folder beside its target. It is removed if dropped.
+pub struct Draft {
+    target: Target,
+    folder: TempDir,
+}
+
+impl Target {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Fails at once if the target cannot be written.
+    pub fn draft(self) -> Result<Draft> {
+        let folder = std::path::absolute(&self.path).and_then(|path| match path.parent() {
+            Some(parent) if !path.is_dir() => {
+                std::fs::create_dir_all(parent)?;
+                let private = std::fs::Permissions::from_mode(0o700);
+                tempfile::Builder::new()
+                    .prefix(".metafusion-")
+                    .permissions(private)
+                    .tempdir_in(parent)
+            }
+            _ => Err(io::ErrorKind::IsADirectory.into()),
+        });
+        Ok(Draft { folder: folder.map_err(|cause| self.failed(cause))?, target: self })
+    }
+
+    fn failed(&self, cause: io::Error) -> Error {
+        Error::Copy { path: self.path.clone(), cause }
+    }
+}
+
+impl Draft {
+    fn path(&self) -> PathBuf {
+        self.folder.path().join("draft")
+    }
+
+    pub async fn write(&self, rows: DataFrame) -> Result<()> {
+        let failed = |cause| self.target.failed(cause);
+        if let Some(format) = self.target.format {
+            let mut file = std::fs::File::create(self.path()).map_err(failed)?;
+            return output::write_with(rows, format, |text| file.write_all(text).map_err(failed))
+                .await;
+        }
+        // In a path, DataFusion would take `[` or `*` for a pattern.
+        let url = Url::from_file_path(self.path()).expect("the folder's path is absolute");
+        let options = DataFrameWriteOptions::new().with_single_file_output(true);
+        Ok(rows.write_parquet(url.as_str(), options, None).await.map(drop)?)
+    }
+
+    /// Replaces the target, and keeps its permissions.
+    pub fn publish(self) -> Result<()> {
+        let publish = || {
+            let file = std::fs::File::open(self.path())?;
+            if let Ok(old) = self.target.path.metadata() {
+                file.set_permissions(old.permissions())?;
+            }
+            file.sync_all()?;
+            std::fs::rename(self.path(), &self.target.path)
+        };
+        publish().map_err(|cause| self.target.failed(cause))
+    }
+}
