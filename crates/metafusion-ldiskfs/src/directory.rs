@@ -127,6 +127,17 @@ impl Listing {
         })
     }
 
+    /// How many stretches of blocks it holds.
+    pub fn run_count(&self) -> usize {
+        self.runs.len()
+    }
+
+    /// Frees its spare memory, and gives what it still holds.
+    pub fn shrink(&mut self) -> usize {
+        self.runs.shrink_to_fit();
+        size_of_val(&self.runs[..])
+    }
+
     /// Forgets the directories whose tags are not `wanted`.
     pub fn retain(&mut self, wanted: impl Fn(u32) -> bool) {
         self.runs.retain(|&(_, tag)| wanted(tag));

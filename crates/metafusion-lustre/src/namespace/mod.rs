@@ -1,5 +1,6 @@
 //! The tree that clients see, across MDTs: names, paths and striped directories.
 
+mod atlas;
 mod directory_table;
 mod entries;
 mod fid2path;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 
+pub(crate) use self::atlas::Atlas;
 use self::directory_table::DirectoryTable;
 pub use self::fid2path::fid2path;
 pub use self::path2fid::path2fid;

@@ -12,6 +12,7 @@ use hashbrown::HashMap;
 use metafusion_ldiskfs as ldiskfs;
 use parking_lot::Mutex;
 
+use super::Atlas;
 use super::entries::{DIRECTORIES_PER_BATCH, sorted};
 use crate::attr::{link, lma};
 use crate::decoder::{Keep, NO_FID};
@@ -46,13 +47,18 @@ struct Search<'a> {
     found: Vec<Vec<Name>>,
     /// Each agent of a wanted inode with that inode's position, once they have been looked for.
     agents: Option<Vec<(Location, usize)>>,
+    atlas: Option<Atlas>,
     claim: Claim,
 }
 
 impl Mdts {
     /// Finds the names of the inodes at `locations`, which ascend.
-    pub(crate) fn recover(&self, locations: &[Location]) -> Result<Recovered> {
-        let mut search = Search::start(self, locations)?;
+    pub(crate) fn recover(
+        &self,
+        locations: &[Location],
+        atlas: Option<Atlas>,
+    ) -> Result<Recovered> {
+        let mut search = Search { atlas, ..Search::start(self, locations)? };
         search.sweep()?;
         search.finish()
     }
@@ -76,7 +82,7 @@ impl Mdts {
                 all.lock().extend(lacking_names(records));
                 Ok(())
             })?;
-            memo.everything = Some(Arc::new(self.recover(&sorted(all.into_inner()))?));
+            memo.everything = Some(Arc::new(self.recover(&sorted(all.into_inner()), None)?));
         }
         memo.everything.iter().for_each(|recovered| recovered.apply(records));
         Ok(())
@@ -131,6 +137,7 @@ impl<'a> Search<'a> {
             found: vec![Vec::new(); wanted.inodes.len()],
             wanted,
             agents: None,
+            atlas: None,
             claim,
         };
         let has_remote_name =
@@ -192,6 +199,16 @@ impl<'a> Search<'a> {
             incomplete.iter().map(|&at| (inodes[at].at, at)).chain(agents).collect();
         let by_fid: HashMap<_, _> = incomplete.iter().map(|&at| (inodes[at].fid, at)).collect();
         incomplete.iter().for_each(|&at| self.found[at].clear());
+        let may_be_agent = |entry: &ldiskfs::Entry| {
+            mdts.targets.len() > 1
+                && entry.fid.is_some_and(|fid| by_fid.contains_key(&Fid::from_be(fid)))
+        };
+        let directories = match (directories, &mut self.atlas) {
+            (None, Some(atlas)) => Some(atlas.holders(mdts, |child, entry| {
+                by_location.contains_key(&child) || may_be_agent(entry)
+            })?),
+            (given, _) => given,
+        };
         let progress = Mutex::new((&mut self.found, incomplete.len()));
 
         let visit = |records: &mut Records| {
@@ -202,13 +219,9 @@ impl<'a> Search<'a> {
                     return;
                 }
                 let name = || (directory.fid, Box::<[u8]>::from(directory.entry_name(entry)));
-                let may_be_agent = || {
-                    mdts.targets.len() > 1
-                        && entry.fid.is_some_and(|fid| by_fid.contains_key(&Fid::from_be(fid)))
-                };
                 match by_location.get(&child) {
                     Some(&wanted) => names.push((wanted, name())),
-                    None if may_be_agent() => suspects.push((child, name())),
+                    None if may_be_agent(entry) => suspects.push((child, name())),
                     None => {}
                 }
             })?;

@@ -16,6 +16,7 @@ pub use self::access::{Access, Target};
 use self::relation::Slot;
 pub use self::relation::{Join, JoinKind, NoFilter, Predicate, Relation};
 pub use self::worker::{Step, Worker};
+use crate::namespace::Atlas;
 use crate::records::{Location, Needs};
 use crate::{Mdts, Progress, Result, Table};
 
@@ -32,6 +33,8 @@ enum Queue {
 #[derive(Default)]
 struct Leftovers {
     inodes: Vec<Location>,
+    /// What each worker that has left noted of the directories, unless it gave that up.
+    atlases: Vec<Option<Atlas>>,
     /// The workers that may still add to them.
     workers: usize,
 }
@@ -45,6 +48,8 @@ pub struct Scan<P> {
     schema: SchemaRef,
     needs: Needs,
     batch_rows: usize,
+    /// Whether it passes every inode of every device.
+    is_whole: bool,
     queue: Mutex<Queue>,
     leftovers: Mutex<Leftovers>,
 }
@@ -91,6 +96,9 @@ impl<P: Predicate> Scan<P> {
             slots: relation.slots(),
             needs: relation.needs(&projection),
             batch_rows: batch_rows.max(1),
+            is_whole: matches!(queue, Queue::Groups(_))
+                && access.devices.is_none()
+                && access.inodes.is_none(),
             queue: Mutex::new(queue),
             leftovers: Mutex::default(),
             mdts,

@@ -9,7 +9,7 @@ use super::rows::{Evaluation, Rows};
 use super::screen::Screen;
 use super::{MAX_LOOKUPS_PER_STEP, Queue, Scan};
 use crate::decoder::Decoder;
-use crate::namespace::Recovered;
+use crate::namespace::{Atlas, Recovered};
 use crate::records::{Location, Needs, Records};
 use crate::{Counter, Predicate, Progress, Result, Tally};
 
@@ -31,7 +31,7 @@ pub enum Step {
 enum Phase {
     Reading,
     /// This worker was the last to finish, and took the inodes that lack names.
-    Searching(Vec<Location>),
+    Searching(Vec<Location>, Option<Atlas>),
     Finishing(Recovered, std::vec::IntoIter<Location>),
     Done,
 }
@@ -42,6 +42,7 @@ pub struct Worker<P> {
     phase: Phase,
     reader: TableReader<u16>,
     screen: Screen,
+    atlas: Option<Atlas>,
     decoder: Decoder,
     records: Records,
     rows: Rows,
@@ -56,6 +57,7 @@ impl<P: Predicate> Worker<P> {
         let mut decoder = Decoder::new(scan.needs, scan.relation.keep());
         decoder.lacking_names = Some(Vec::new());
         Self {
+            atlas: (scan.is_whole && scan.needs.any(Needs::NAMES)).then(|| Atlas::new(&scan.mdts)),
             scan,
             phase: Phase::Reading,
             reader: TableReader::default(),
@@ -73,7 +75,7 @@ impl<P: Predicate> Worker<P> {
         self.rows_given == self.rows.len()
             && match self.phase {
                 Phase::Reading => self.has_waited,
-                Phase::Searching(_) | Phase::Finishing(..) => true,
+                Phase::Searching(..) | Phase::Finishing(..) => true,
                 Phase::Done => false,
             }
     }
@@ -119,10 +121,12 @@ impl<P: Predicate> Worker<P> {
                     self.leave();
                 }
             }
-            Phase::Searching(inodes) => {
+            Phase::Searching(inodes, atlas) => {
                 inodes.sort_unstable();
-                self.phase =
-                    Phase::Finishing(mdts.recover(inodes)?, std::mem::take(inodes).into_iter());
+                self.phase = Phase::Finishing(
+                    mdts.recover(inodes, atlas.take())?,
+                    std::mem::take(inodes).into_iter(),
+                );
             }
             Phase::Finishing(recovered, inodes) => {
                 let batch: Vec<_> = inodes.take(MAX_LOOKUPS_PER_STEP).collect();
@@ -151,7 +155,7 @@ impl<P: Predicate> Worker<P> {
 
     /// Decodes about a batch of rows from the inode tables. Returns whether there may be more.
     fn read_tables(&mut self) -> Result<bool> {
-        let Self { scan, reader, screen, decoder, records, .. } = self;
+        let Self { scan, reader, screen, atlas, decoder, records, .. } = self;
         let (mut reads, mut has_more) = (0, true);
         // A little room is left, so that the last chunk seldom makes a batch of its own.
         let enough = scan.batch_rows - scan.batch_rows / 16;
@@ -174,6 +178,7 @@ impl<P: Predicate> Worker<P> {
             };
             let mdt = scan.mdts.at(position);
             let chunk = chunk.map_err(|cause| mdt.failure(cause))?;
+            atlas.take_if(|atlas| !atlas.note(&scan.mdts, position, &chunk));
             let passes = screen.test(scan, position, chunk.inodes());
             decoder.add_chunk(&scan.mdts, position, &chunk, passes.as_ref(), records)?;
         }
@@ -189,9 +194,14 @@ impl<P: Predicate> Worker<P> {
     fn leave(&mut self) {
         let mut leftovers = self.scan.leftovers.lock();
         leftovers.inodes.extend(self.decoder.lacking_names.take().unwrap_or_default());
+        leftovers.atlases.push(self.atlas.take());
         leftovers.workers -= 1;
         self.phase = match leftovers.workers == 0 && !leftovers.inodes.is_empty() {
-            true => Phase::Searching(std::mem::take(&mut leftovers.inodes)),
+            true => {
+                let atlases: Option<Vec<_>> = leftovers.atlases.drain(..).collect();
+                let atlas = atlases.and_then(|all| all.into_iter().reduce(Atlas::join));
+                Phase::Searching(std::mem::take(&mut leftovers.inodes), atlas)
+            }
             false => Phase::Done,
         };
     }
