@@ -112,6 +112,7 @@ pub struct FilesBuilder {
     live: Vec<(usize, Values)>,
     rows: usize,
     capacity: usize,
+    has_name: bool,
 }
 
 /// The text of each [`FileKind`], and an empty one for NULL.
@@ -139,7 +140,8 @@ impl FilesBuilder {
             .filter(is_live)
             .map(|index| (index, Values::Constant))
             .collect();
-        let mut builder = Self { projection, live, rows: 0, capacity };
+        let mut builder =
+            Self { has_name: projection.has(Name), projection, live, rows: 0, capacity };
         builder.restart();
         builder
     }
@@ -152,6 +154,15 @@ impl FilesBuilder {
     /// Whether it holds no rows.
     pub fn is_empty(&self) -> bool {
         self.rows == 0
+    }
+
+    /// Like [`FileRow::set_path`], but looks for the name only if that is wanted.
+    #[inline]
+    pub fn set_path<'a>(&self, row: &mut FileRow<'a>, path: &'a [u8]) {
+        match self.has_name {
+            true => row.set_path(path),
+            false => row.directory = path,
+        }
     }
 
     /// Adds a row.

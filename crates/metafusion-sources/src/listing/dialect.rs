@@ -5,6 +5,7 @@ use metafusion_schema::{FileColumn, FilesBuilder};
 
 use super::layout::{Escape, Kind, Layout, Text, kind_of};
 use super::record::Record;
+use super::shortcut::Shortcut;
 use super::split::{Misfit, Piece, split_csv, split_line, whole_csv_records};
 use crate::text::{Dialect, Fault, Format, MAX_PREAMBLE, excerpt};
 
@@ -261,7 +262,12 @@ impl Dialect for Fitted {
         on_fault: &mut dyn FnMut(Fault) -> bool,
     ) {
         let (mut pieces, mut record, mut rest) = (Vec::new(), Record::default(), records);
-        while !rest.is_empty() {
+        let shortcut = Shortcut::new(&self.layout, self.separator());
+        loop {
+            rest = shortcut.as_ref().map_or(rest, |shortcut| shortcut.add(rest, rows));
+            if rest.is_empty() {
+                return;
+            }
             if self.layout.skipped_starts.iter().any(|start| rest.starts_with(start)) {
                 rest = &rest[self.line_len(rest)..];
                 continue;

@@ -4,6 +4,7 @@ mod dialect;
 mod inventory;
 mod layout;
 mod record;
+mod shortcut;
 mod split;
 mod values;
 

@@ -6,10 +6,10 @@ use metafusion_schema::FileKind;
 use super::layout::{Escape, Layout, TimeForm};
 use crate::text::{parse_signed, parse_unsigned};
 
-const SECOND: i64 = 1_000_000;
+pub const SECOND: i64 = 1_000_000;
 const DAY: i64 = 86_400 * SECOND;
 /// The years 1 to 9999. Anything else is in another unit, or no time at all.
-const PLAUSIBLE: std::ops::Range<i64> = -62_135_596_800 * SECOND..253_402_300_800 * SECOND;
+pub const PLAUSIBLE: std::ops::Range<i64> = -62_135_596_800 * SECOND..253_402_300_800 * SECOND;
 
 /// A count. Spreadsheets and pandas may have added `.0`.
 #[inline(always)]
