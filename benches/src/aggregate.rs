@@ -75,7 +75,7 @@ fn index(settings: &Settings, listing: &str) -> Result<()> {
         command.args(["--sketch", kind.name(), "-o"]).arg(&out);
         contenders.push(Contender { command, own_clock: None });
     }
-    let measured = compare(&mut contenders, settings.runs.into(), &[])?;
+    let measured = compare(&mut contenders, settings.runs.into(), |_| Ok(()))?;
     println!("| Index by | Time | Memory | DuckDB ÷ this |\n|---|--:|--:|--:|");
     for (name, it) in ["DuckDB"].into_iter().chain(Kind::ALL.map(Kind::name)).zip(&measured) {
         let ratio = measured[0].seconds / it.seconds;
@@ -103,7 +103,7 @@ fn functions(settings: &Settings, count: u64) -> Result<()> {
             command.args(["--timing", "-c", &table, "-c", "SELECT 1", "-c", &query]);
             contenders.push(Contender { command, own_clock: Some("took") });
         }
-        let measured = compare(&mut contenders, settings.runs.into(), &[])?;
+        let measured = compare(&mut contenders, settings.runs.into(), |_| Ok(()))?;
         let cells = measured[1..]
             .iter()
             .map(|it| format!("{:.3} s ({:.1})", it.seconds, measured[0].seconds / it.seconds));

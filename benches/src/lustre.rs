@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::Result;
-use crate::measure::{Contender, Measurement, compare};
+use crate::measure::{Contender, Measurement, compare, evict};
 
 #[derive(clap::Args)]
 pub struct Settings {
@@ -223,11 +223,9 @@ impl Bench<'_> {
                 contenders.push(Contender { command, own_clock: None });
             }
         }
-        let results = compare(
-            &mut contenders,
-            self.settings.runs.into(),
-            if job.is_cold { mdts } else { &[] },
-        )?;
+        let results = compare(&mut contenders, self.settings.runs.into(), |_| {
+            evict(if job.is_cold { mdts } else { &[] })
+        })?;
         let bare = results[rivals..].iter().map(|it| it.seconds).reduce(f64::min);
         self.print(job, results[0], results[1], results[2..rivals].first(), bare);
         Ok(())

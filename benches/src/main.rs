@@ -8,13 +8,15 @@ mod lustre;
 mod measure;
 mod picture;
 mod sketches;
+mod snapshot;
 mod sources;
 
 use std::path::PathBuf;
 
 use clap::Parser;
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Error = Box<dyn std::error::Error + Send + Sync>;
+type Result<T> = std::result::Result<T, Error>;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -27,6 +29,8 @@ enum Command {
     Sources(sources::Settings),
     /// Time the aggregate index and the SQL aggregates, and print Markdown tables
     Aggregate(aggregate::Settings),
+    /// Time snapshot stores, and print Markdown tables
+    Snapshot(snapshot::Settings),
     /// Measure each sketch's error, size and speed, and print an SVG picture
     Sketches,
     /// Print a CSV listing of 2,000 users' files, in directories at depth 3
@@ -66,6 +70,7 @@ fn main() -> Result<()> {
         Command::Lustre(settings) => lustre::run(&settings),
         Command::Sources(settings) => sources::run(&settings),
         Command::Aggregate(settings) => aggregate::run(&settings),
+        Command::Snapshot(settings) => snapshot::run(&settings),
         Command::Sketches => sketches::run(),
         Command::MakeHomes { rows, directories, scattered } => {
             inputs::homes(rows, directories, scattered)

@@ -26,12 +26,22 @@ pub struct Measurement {
     pub megabytes: u64,
 }
 
-/// Measures each contender `runs` times, after one run that warms up. Before each run, the files
-/// in `evict` are dropped from the page cache.
+/// Drops files from the page cache.
+pub fn evict(paths: &[PathBuf]) -> Result<()> {
+    for path in paths {
+        let file = File::open(path)?;
+        file.sync_all()?;
+        rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?;
+    }
+    Ok(())
+}
+
+/// Measures each contender `runs` times, after one run that warms up. Before each run, `prepare`
+/// is given the contender's position.
 pub fn compare(
     contenders: &mut [Contender],
     runs: usize,
-    evict: &[PathBuf],
+    mut prepare: impl FnMut(usize) -> Result<()>,
 ) -> Result<Vec<Measurement>> {
     let mut samples = vec![Vec::new(); contenders.len()];
     for run in 0..=runs {
@@ -40,11 +50,7 @@ pub fn compare(
         fastrand::shuffle(&mut turns);
         for turn in turns {
             let (contender, samples) = (&mut contenders[turn], &mut samples[turn]);
-            for path in evict {
-                let file = File::open(path)?;
-                file.sync_all()?;
-                rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?;
-            }
+            prepare(turn)?;
             let sample = contender.run()?;
             samples.extend((run > 0).then_some(sample));
         }

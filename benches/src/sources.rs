@@ -41,7 +41,7 @@ pub fn run(settings: &Settings) -> Result<()> {
         let mut program = Command::new(&own_program);
         program.args(source).args(["--threads", &threads, "--format", "csv", "-c", sql]);
         let mut contenders = [program, peer].map(|command| Contender { command, own_clock: None });
-        let measured = compare(&mut contenders, settings.runs.into(), &[])?;
+        let measured = compare(&mut contenders, settings.runs.into(), |_| Ok(()))?;
         let (ours, theirs) = (measured[0], measured[1]);
         let ratio = theirs.seconds / ours.seconds;
         println!(

@@ -4,13 +4,16 @@ use chrono::{DateTime, Utc};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use datafusion::common::plan_datafusion_err;
+use datafusion::prelude::SessionContext;
+use indicatif::ProgressBar;
 use metafusion::sketch::Kind;
 use metafusion::{AgeBands, AgeBy, Aggregate};
+use metafusion_index::Settings;
 
 use crate::arguments::parse_time;
 use crate::export::Target;
-use crate::session::Session;
-use crate::source::Source;
+use crate::output::Format;
+use crate::source::SourceOptions;
 use crate::{Result, output};
 
 #[derive(Args)]
@@ -21,7 +24,7 @@ pub struct Arguments {
     output: Option<Target>,
 
     #[command(flatten)]
-    settings: Settings,
+    index: IndexOptions,
 
     /// Also write files and bytes by directory, owner and age to this file
     #[arg(long, value_name = "FILE")]
@@ -36,24 +39,23 @@ pub struct Arguments {
     age_by: Time,
 
     #[command(flatten)]
-    source: Source,
+    source: SourceOptions,
 }
 
 /// What shapes an aggregate index.
 #[derive(Args)]
-pub struct Settings {
-    /// The sketch behind the quantiles; exact holds every value in memory
-    #[arg(long, default_value = "dd")]
-    #[arg(value_parser = PossibleValuesParser::new(Kind::ALL.map(Kind::name)).try_map(|name| name.parse::<Kind>()))]
-    pub sketch: Kind,
+pub struct IndexOptions {
+    /// The sketch behind the quantiles; exact holds every value in memory [default: dd]
+    #[arg(long, value_parser = PossibleValuesParser::new(Kind::ALL.map(Kind::name)).try_map(|name| name.parse::<Kind>()))]
+    sketch: Option<Kind>,
 
-    /// Give a row to directories of up to this many components
-    #[arg(long, value_name = "N", default_value_t = Aggregate::DEFAULT_MAX_DEPTH)]
-    pub max_depth: usize,
+    /// Aggregate the directories of up to this many components [default: 4]
+    #[arg(long, value_name = "N")]
+    max_depth: Option<usize>,
 
     /// The time from which ages are measured [default: the last midnight UTC]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    pub as_of: Option<DateTime<Utc>>,
+    as_of: Option<DateTime<Utc>>,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -66,17 +68,21 @@ enum Time {
     Ctime,
 }
 
-impl Settings {
-    pub fn aggregate(&self) -> Aggregate {
-        let aggregate = Aggregate::default().sketch(self.sketch).max_depth(self.max_depth);
+impl IndexOptions {
+    pub fn settings(&self) -> Settings {
+        Settings { sketch: self.sketch, max_depth: self.max_depth, as_of: self.as_of }
+    }
+
+    fn aggregate(&self) -> Aggregate {
+        let aggregate = Aggregate::default().sketch(self.sketch.unwrap_or_default());
+        let aggregate = aggregate.max_depth(self.max_depth.unwrap_or(Aggregate::DEFAULT_MAX_DEPTH));
         self.as_of.into_iter().fold(aggregate, Aggregate::as_of)
     }
 }
 
 impl Arguments {
-    pub fn run(self, session: &mut Session) -> Result<()> {
-        self.source.register(session.context())?;
-        let mut aggregate = self.settings.aggregate();
+    pub async fn run(self, ctx: SessionContext, format: Format, bar: ProgressBar) -> Result<()> {
+        let mut aggregate = self.index.aggregate();
         if let Some(ages) = &self.ages {
             if self.output.as_ref().is_some_and(|output| output.path() == ages.path()) {
                 return Err(plan_datafusion_err!("--ages and --output name the same file").into());
@@ -89,21 +95,19 @@ impl Arguments {
             self.output.map(Target::draft).transpose()?,
             self.ages.map(Target::draft).transpose()?,
         );
-        let format = session.format;
-        session.perform(async move |ctx, bar| {
-            let tables = aggregate.scan(ctx.table("files").await?).await?;
-            if let Some((draft, rows)) = ages.as_ref().zip(tables.ages) {
-                draft.write(rows).await?;
+        let tables =
+            aggregate.scan(ctx.read_table(self.source.required().table(&ctx).await?)?).await?;
+        if let Some((draft, rows)) = ages.as_ref().zip(tables.ages) {
+            draft.write(rows).await?;
+        }
+        match &index {
+            Some(draft) => draft.write(tables.index).await?,
+            None => {
+                // Printing ends early if the reader has seen enough.
+                ages.into_iter().try_for_each(|draft| draft.publish())?;
+                return output::print(tables.index, format, bar).await;
             }
-            match &index {
-                Some(draft) => draft.write(tables.index).await?,
-                None => {
-                    // Printing ends early if the reader has seen enough.
-                    ages.into_iter().try_for_each(|draft| draft.publish())?;
-                    return output::print(tables.index, format, bar).await;
-                }
-            }
-            index.into_iter().chain(ages).try_for_each(|draft| draft.publish())
-        })
+        }
+        index.into_iter().chain(ages).try_for_each(|draft| draft.publish())
     }
 }

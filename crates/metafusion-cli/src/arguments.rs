@@ -9,14 +9,15 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
 
 use crate::output::Format;
-use crate::source::Source;
-use crate::{Error, Result, aggregate};
+use crate::source::SourceOptions;
+use crate::{Error, Result, aggregate, diff, publish, snapshot};
 
 const EXAMPLES: &str = "\
 Examples:
   metafusion --mdt /dev/mapper/mdt0 -c 'SELECT uid, sum(size) FROM files WHERE is_primary GROUP BY uid'
   metafusion --mdt /dev/mapper/mdt0 /dev/mapper/mdt1 -c \"COPY files TO 'files.parquet'\"
   metafusion --listing fs1.list.all.gz --layout gpfs -c 'SELECT fileset, count(*) FROM files GROUP BY 1'
+  metafusion snapshot create store --dir /home
   metafusion aggregate --gufi /index -o summary.parquet
   metafusion -c \"SELECT lustre_fid2path('[0x200000401:0x1:0x0]', '/dev/mapper/mdt0')\"
 
@@ -35,7 +36,7 @@ pub struct Arguments {
     file: Vec<PathBuf>,
 
     #[command(flatten)]
-    pub source: Source,
+    pub source: SourceOptions,
 
     #[command(flatten)]
     pub common: Common,
@@ -49,6 +50,13 @@ pub struct Arguments {
 pub enum Job {
     /// Summarise files by user, group, project, fileset and directory
     Aggregate(aggregate::Arguments),
+    /// Keep scans as versions of a store
+    #[command(subcommand)]
+    Snapshot(snapshot::Command),
+    /// Show what was added, removed, changed and moved between two versions of a store
+    Diff(diff::Arguments),
+    /// Send a store's files and aggregates to Globus Search, as Icicle's records
+    Publish(publish::Arguments),
 }
 
 /// The options of every command.
@@ -103,12 +111,12 @@ impl Arguments {
         let files = positions("file").zip(arguments.file.iter().cloned().map(Script::File));
         let mut scripts: Vec<_> = texts.chain(files).collect();
         scripts.sort_by_key(|&(position, _)| position);
-        if arguments.job.is_some() && (arguments.source.is_given() || !scripts.is_empty()) {
+        if arguments.job.is_some() && (arguments.source.source().is_some() || !scripts.is_empty()) {
             let problem = "name the command first, then its source; a command takes no -c or -f";
             Self::command().error(ErrorKind::ArgumentConflict, problem).exit();
         }
         let needs_input = scripts.is_empty() || arguments.file.iter().any(|file| file == "-");
-        if needs_input && arguments.source.reads_standard_input() {
+        if needs_input && arguments.source.source().is_some_and(|it| it.is_standard_input()) {
             let problem = "standard input cannot hold both the source and the SQL: give the SQL with -c or -f";
             Self::command().error(ErrorKind::ArgumentConflict, problem).exit();
         }

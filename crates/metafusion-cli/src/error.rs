@@ -13,6 +13,8 @@ const INTERRUPTED: u8 = 130;
 pub enum Error {
     #[error("{}", describe(.0))]
     Query(#[from] DataFusionError),
+    #[error("{0}")]
+    Store(metafusion_index::Error),
     #[error("{}: {cause}", path.display())]
     Script { path: PathBuf, cause: io::Error },
     #[error("cannot write to {}: {cause}", path.display())]
@@ -25,6 +27,16 @@ pub enum Error {
     Terminal(#[from] rustyline::error::ReadlineError),
     #[error("interrupted")]
     Interrupted,
+}
+
+impl From<metafusion_index::Error> for Error {
+    fn from(error: metafusion_index::Error) -> Self {
+        if let metafusion_index::Error::Query(cause) = error {
+            cause.into()
+        } else {
+            Self::Store(error)
+        }
+    }
 }
 
 impl Error {

@@ -5,13 +5,16 @@
 mod aggregate;
 mod arguments;
 mod copy;
+mod diff;
 mod error;
 mod export;
 mod memory;
 mod output;
 mod progress;
+mod publish;
 mod session;
 mod shell;
+mod snapshot;
 mod source;
 
 use std::io::IsTerminal;
@@ -42,9 +45,13 @@ fn main() -> ExitCode {
 }
 
 fn run(mut session: Session, arguments: Arguments, scripts: Vec<Script>) -> Result<ExitCode> {
-    arguments.source.register(session.context())?;
+    arguments.source.source().map_or(Ok(()), |source| session.register(&source))?;
+    let format = session.format;
     match arguments.job {
-        Some(Job::Aggregate(job)) => job.run(&mut session)?,
+        Some(Job::Aggregate(job)) => session.perform(|ctx, bar| job.run(ctx, format, bar))?,
+        Some(Job::Snapshot(job)) => session.perform(|ctx, bar| job.run(ctx, format, bar))?,
+        Some(Job::Diff(job)) => session.perform(|ctx, bar| job.run(ctx, format, bar))?,
+        Some(Job::Publish(job)) => session.perform(|ctx, _| job.run(ctx))?,
         None if scripts.is_empty() && std::io::stdin().is_terminal() => {
             return shell::run(session).map(|()| ExitCode::SUCCESS);
         }

@@ -10,6 +10,7 @@ use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::dialect::{GenericDialect, dialect_from_str};
 use indicatif::ProgressBar;
 use metafusion::Monitor;
+use metafusion_index::Source;
 use tokio::runtime::Handle;
 
 use crate::arguments::{Common, Io};
@@ -48,7 +49,7 @@ impl Session {
         }
         let ctx =
             SessionContext::new_with_config_rt(config, environment.build_arc()?).enable_url_table();
-        metafusion::register(&ctx);
+        metafusion_index::register(&ctx);
         let io = match arguments.io {
             Io::Auto => "auto",
             Io::Direct => "direct",
@@ -67,8 +68,8 @@ impl Session {
         })
     }
 
-    pub fn context(&self) -> &SessionContext {
-        &self.ctx
+    pub fn register(&self, source: &Source) -> Result<()> {
+        self.runtime.block_on(crate::source::register(&self.ctx, source))
     }
 
     /// Whether no answer so far has lacked unreadable inodes or directories.

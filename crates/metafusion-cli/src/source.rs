@@ -4,15 +4,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{ArgGroup, Args};
-use datafusion::error::Result;
 use datafusion::prelude::SessionContext;
-use metafusion::{FilesTable, Gufi, Layout, Listing, LustreTable, PRESETS, Table, Walk};
+use metafusion::{Layout, LustreTable, PRESETS, SourceError, Table};
+use metafusion_index::{Source, Store};
+
+use crate::Result;
 
 #[derive(Args)]
 #[command(next_help_heading = "The source of the table `files`")]
-#[command(group(ArgGroup::new("origin").args(["mdt", "gufi", "listing", "dir", "bucket"])))]
+#[command(group(ArgGroup::new("origin").args(["mdt", "gufi", "listing", "dir", "bucket", "snapshot"])))]
 #[command(group(ArgGroup::new("text").args(["gufi", "listing"])))]
-pub struct Source {
+pub struct SourceOptions {
     /// Lustre MDT devices or images. They also give inodes, links, layouts, objects and dirstripe
     #[arg(long, value_name = "DEV", num_args = 1..)]
     mdt: Vec<PathBuf>,
@@ -25,8 +27,8 @@ pub struct Source {
     #[arg(long, value_name = "PATH", requires = "layout")]
     listing: Option<String>,
 
-    #[arg(long, requires = "listing", allow_hyphen_values = true, help = layout_help())]
-    layout: Option<Layout>,
+    #[arg(long, requires = "listing", allow_hyphen_values = true, value_parser = check_layout, help = layout_help())]
+    layout: Option<String>,
 
     /// Pass over records that do not fit, and say how many
     #[arg(long, requires = "text")]
@@ -43,6 +45,18 @@ pub struct Source {
     /// An object store, as in s3://bucket/prefix
     #[arg(long, value_name = "URL")]
     bucket: Option<String>,
+
+    /// A snapshot store. It also gives aggregates
+    #[arg(long, value_name = "STORE")]
+    snapshot: Option<String>,
+
+    /// Which of its versions [default: the newest]
+    #[arg(long, value_name = "N", requires = "snapshot")]
+    snapshot_version: Option<u64>,
+}
+
+fn check_layout(text: &str) -> Result<String, SourceError> {
+    text.parse::<Layout>().map(|_| text.into())
 }
 
 fn layout_help() -> String {
@@ -52,44 +66,45 @@ fn layout_help() -> String {
     )
 }
 
-impl Source {
-    pub fn is_given(&self) -> bool {
-        !self.mdt.is_empty() || self.files().is_some()
+impl SourceOptions {
+    pub fn source(&self) -> Option<Source> {
+        let Self { skip_bad_records, one_file_system, snapshot_version: version, .. } = *self;
+        let listing = self.listing.clone().zip(self.layout.clone());
+        ((!self.mdt.is_empty()).then(|| Source::Mdt { devices: self.mdt.clone() }))
+            .or(self.gufi.clone().map(|path| Source::Gufi { path, skip_bad_records }))
+            .or(listing.map(|(location, layout)| Source::Listing {
+                location,
+                layout,
+                skip_bad_records,
+            }))
+            .or(self.dir.clone().map(|path| Source::Dir { path, one_file_system }))
+            .or(self.bucket.clone().map(|url| Source::Bucket { url }))
+            .or(self.snapshot.clone().map(|store| Source::Snapshot { store, version }))
     }
 
-    pub fn reads_standard_input(&self) -> bool {
-        self.listing.as_deref() == Some("-") || self.gufi.as_ref().is_some_and(|path| path == "-")
+    /// The source of a command that requires the group `origin`.
+    pub fn required(&self) -> Source {
+        self.source().expect("clap has checked it")
     }
+}
 
-    pub fn register(&self, ctx: &SessionContext) -> Result<()> {
-        if !self.mdt.is_empty() {
+/// Adds a source's tables to a session.
+pub async fn register(ctx: &SessionContext, source: &Source) -> Result<()> {
+    let tables = match source {
+        Source::Mdt { devices } => {
             // A wrong device is reported at once. `files` alone needs every MDT, and says so when used.
-            LustreTable::builder(Table::Inodes, &self.mdt).build()?;
-            for table in Table::ALL {
-                ctx.register_table(
-                    table.name(),
-                    Arc::new(LustreTable::builder(table, &self.mdt).unchecked()),
-                )?;
-            }
-        } else if let Some(files) = self.files() {
-            ctx.register_table("files", Arc::new(files))?;
+            LustreTable::builder(Table::Inodes, devices).build()?;
+            let provider = |table| Arc::new(LustreTable::builder(table, devices).unchecked());
+            Table::ALL.map(|table| (table.name(), provider(table) as _)).into()
         }
-        Ok(())
+        Source::Snapshot { store, version } => ["files", "aggregates"]
+            .into_iter()
+            .zip(Store::open(ctx, store)?.tables(*version).await?)
+            .collect(),
+        _ => vec![("files", source.table(ctx).await?)],
+    };
+    for (name, table) in tables {
+        ctx.register_table(name, table)?;
     }
-
-    fn files(&self) -> Option<FilesTable> {
-        let listing = self.listing.as_ref().zip(self.layout.clone());
-        (self
-            .gufi
-            .as_ref()
-            .map(|path| Gufi::new(path).skip_bad_records(self.skip_bad_records).into()))
-        .or(listing.map(|(path, layout)| {
-            Listing::new(path, layout).skip_bad_records(self.skip_bad_records).into()
-        }))
-        .or(self
-            .dir
-            .as_ref()
-            .map(|path| Walk::new(path).one_file_system(self.one_file_system).into()))
-        .or(self.bucket.as_ref().map(FilesTable::bucket))
-    }
+    Ok(())
 }

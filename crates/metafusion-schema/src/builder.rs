@@ -6,7 +6,7 @@ use arrow_array::{
     ArrayRef, BooleanArray, Int32Array, Int64Array, RecordBatch, RecordBatchOptions,
     TimestampMicrosecondArray, new_null_array,
 };
-use arrow_buffer::NullBufferBuilder;
+use arrow_buffer::BooleanBufferBuilder;
 use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
 
 use crate::{FileColumn, FileKind, SizeSource, TextColumn, UTC, words};
@@ -51,6 +51,12 @@ pub struct FileRow<'a> {
 }
 
 impl<'a> FileRow<'a> {
+    #[inline]
+    fn numbers(&self) -> [Option<i64>; NUMBERS.len()] {
+        let Self { mode, nlink, uid, gid, projid, size, blocks, atime, mtime, ctime, .. } = *self;
+        [mode, nlink, uid, gid, projid, size, blocks, atime, mtime, ctime]
+    }
+
     /// Sets the directory and the name from a path that starts with a slash.
     #[inline]
     pub fn set_path(&mut self, path: &'a [u8]) {
@@ -96,8 +102,41 @@ impl Projection {
     }
 }
 
+/// The columns that hold numbers, in the order of [`FileRow::numbers`].
+const NUMBERS: [FileColumn; 10] = {
+    use FileColumn::*;
+    [Mode, Nlink, Uid, Gid, Projid, Size, Blocks, Atime, Mtime, Ctime]
+};
+
+/// They are most of a row, and have a loop of their own.
+struct Numbers {
+    /// Its positions in the projection, and in [`NUMBERS`].
+    index: usize,
+    slot: usize,
+    values: Vec<i64>,
+    unknown: Vec<usize>,
+}
+
+impl Numbers {
+    fn finish(&mut self, data_type: &DataType, capacity: usize) -> ArrayRef {
+        let values = std::mem::replace(&mut self.values, Vec::with_capacity(capacity));
+        let nulls = (!self.unknown.is_empty()).then(|| {
+            let mut is_known = BooleanBufferBuilder::new(values.len());
+            is_known.append_n(values.len(), true);
+            self.unknown.drain(..).for_each(|row| is_known.set_bit(row, false));
+            is_known.finish().into()
+        });
+        match data_type {
+            DataType::Int32 => {
+                Arc::new(Int32Array::new(values.iter().map(|&it| it as i32).collect(), nulls))
+            }
+            DataType::Int64 => Arc::new(Int64Array::new(values.into(), nulls)),
+            _ => Arc::new(TimestampMicrosecondArray::new(values.into(), nulls).with_timezone(UTC)),
+        }
+    }
+}
+
 enum Values {
-    Numbers(Vec<i64>, NullBufferBuilder),
     Texts(TextColumn),
     /// Positions in a fixed list of words.
     Words(Vec<u8>),
@@ -108,8 +147,9 @@ enum Values {
 /// Collects rows, keeping only the projected columns. `is_primary` is true in every row.
 pub struct FilesBuilder {
     projection: Projection,
-    /// The columns that take a value from each row, by their position in the projection.
+    /// The other columns that take a value from each row, by their position in the projection.
     live: Vec<(usize, Values)>,
+    numbers: Vec<Numbers>,
     rows: usize,
     capacity: usize,
     has_name: bool,
@@ -136,12 +176,18 @@ impl FilesBuilder {
             Some(IsPrimary) => false,
             Some(&column) => is_known(column),
         };
-        let live = (0..projection.positions.len())
-            .filter(is_live)
-            .map(|index| (index, Values::Constant))
-            .collect();
+        let (mut live, mut numbers) = (Vec::new(), Vec::new());
+        for index in (0..projection.positions.len()).filter(is_live) {
+            match NUMBERS.iter().position(|&column| column as usize == projection.positions[index])
+            {
+                Some(slot) => {
+                    numbers.push(Numbers { index, slot, values: Vec::new(), unknown: Vec::new() })
+                }
+                None => live.push((index, Values::Constant)),
+            }
+        }
         let mut builder =
-            Self { has_name: projection.has(Name), projection, live, rows: 0, capacity };
+            Self { has_name: projection.has(Name), projection, live, numbers, rows: 0, capacity };
         builder.restart();
         builder
     }
@@ -166,28 +212,20 @@ impl FilesBuilder {
     }
 
     /// Adds a row.
+    #[inline]
     pub fn push(&mut self, row: &FileRow) {
         use FileColumn as C;
+        let numbers = row.numbers();
+        for Numbers { slot, values, unknown, .. } in &mut self.numbers {
+            values.push(numbers[*slot].unwrap_or_else(|| {
+                unknown.push(self.rows);
+                0
+            }));
+        }
         self.rows += 1;
         for (index, values) in &mut self.live {
             let position = self.projection.positions[*index];
             match (values, FileColumn::ALL.get(position)) {
-                (Values::Numbers(numbers, nulls), Some(column)) => {
-                    let number = match column {
-                        C::Mode => &row.mode,
-                        C::Nlink => &row.nlink,
-                        C::Uid => &row.uid,
-                        C::Gid => &row.gid,
-                        C::Projid => &row.projid,
-                        C::Size => &row.size,
-                        C::Blocks => &row.blocks,
-                        C::Atime => &row.atime,
-                        C::Mtime => &row.mtime,
-                        _ => &row.ctime,
-                    };
-                    numbers.push(number.unwrap_or(0));
-                    nulls.append(number.is_some());
-                }
                 (Values::Words(picks), Some(C::Type)) => {
                     picks.push(row.kind.map_or(7, |kind| kind as u8))
                 }
@@ -217,7 +255,7 @@ impl FilesBuilder {
                         row.own.get(position - FileColumn::ALL.len()).copied().flatten(),
                     ),
                 },
-                (Values::Numbers(..) | Values::Constant, _) => {}
+                (Values::Constant, _) => {}
             }
         }
     }
@@ -228,22 +266,13 @@ impl FilesBuilder {
         let (mut live, mut columns) =
             (self.restart().into_iter().peekable(), Vec::<ArrayRef>::new());
         for (index, field) in schema.fields().iter().enumerate() {
+            if let Some(numbers) = self.numbers.iter_mut().find(|it| it.index == index) {
+                columns.push(numbers.finish(field.data_type(), self.capacity));
+                continue;
+            }
             let column = FileColumn::ALL.get(self.projection.positions[index]);
             columns.push(
                 match live.next_if(|it| it.0 == index).map_or(Values::Constant, |it| it.1) {
-                    Values::Numbers(numbers, mut nulls) => match field.data_type() {
-                        DataType::Int32 => Arc::new(Int32Array::new(
-                            numbers.iter().map(|&it| it as i32).collect(),
-                            nulls.finish(),
-                        )),
-                        DataType::Int64 => {
-                            Arc::new(Int64Array::new(numbers.into(), nulls.finish()))
-                        }
-                        _ => Arc::new(
-                            TimestampMicrosecondArray::new(numbers.into(), nulls.finish())
-                                .with_timezone(UTC),
-                        ),
-                    },
                     Values::Texts(texts) if column == Some(&FileColumn::RawPath) => {
                         Arc::new(texts.finish_raw()?)
                     }
@@ -274,18 +303,14 @@ impl FilesBuilder {
     fn restart(&mut self) -> Vec<(usize, Values)> {
         let (projection, live, rows) = (&self.projection, &mut self.live, self.capacity);
         let restart = |(index, values): &mut (usize, Values)| {
-            let empty = match (
-                FileColumn::ALL.get(projection.positions[*index]),
-                projection.schema.field(*index).data_type(),
-            ) {
-                (Some(FileColumn::Type | FileColumn::SizeSource), _) => {
+            let empty = match FileColumn::ALL.get(projection.positions[*index]) {
+                Some(FileColumn::Type | FileColumn::SizeSource) => {
                     Values::Words(Vec::with_capacity(rows))
                 }
-                (Some(FileColumn::Path | FileColumn::RawPath), _) => {
+                Some(FileColumn::Path | FileColumn::RawPath) => {
                     Values::Texts(TextColumn::with_capacity(rows, 96))
                 }
-                (_, DataType::Utf8) => Values::Texts(TextColumn::with_capacity(rows, 16)),
-                _ => Values::Numbers(Vec::with_capacity(rows), NullBufferBuilder::new(rows)),
+                _ => Values::Texts(TextColumn::with_capacity(rows, 16)),
             };
             (*index, std::mem::replace(values, empty))
         };

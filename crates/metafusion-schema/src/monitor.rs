@@ -55,6 +55,8 @@ pub struct Report {
     pub unreadable_count: u64,
     /// The first 100,000 of them, in order.
     pub unreadable: Vec<Unreadable>,
+    /// How many bad records were passed over, as the user asked.
+    pub skipped_records: u64,
     /// Other things that the user should know, such as a journal that was not replayed.
     pub notices: Vec<String>,
 }
@@ -110,26 +112,43 @@ struct Shared {
     open: Mutex<Vec<Weak<dyn Cancel>>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Findings {
     listed: BTreeMap<(Arc<str>, Part), String>,
     unlisted: u64,
+    skipped_records: u64,
     notices: BTreeSet<String>,
+}
+
+impl From<Findings> for Report {
+    fn from(Findings { listed, unlisted, skipped_records, notices }: Findings) -> Self {
+        Self {
+            unreadable_count: listed.len() as u64 + unlisted,
+            unreadable: (listed.into_iter())
+                .map(|((source, part), cause)| Unreadable { source, part, cause })
+                .collect(),
+            skipped_records,
+            notices: notices.into_iter().collect(),
+        }
+    }
 }
 
 impl Monitor {
     /// Takes the findings so far, and starts afresh.
     pub fn take_report(&self) -> Report {
-        let Findings { listed, unlisted, notices } = std::mem::take(&mut *self.0.findings.lock());
         self.0.done.store(0, Relaxed);
         self.0.total.store(0, Relaxed);
-        Report {
-            unreadable_count: listed.len() as u64 + unlisted,
-            unreadable: (listed.into_iter())
-                .map(|((source, part), cause)| Unreadable { source, part, cause })
-                .collect(),
-            notices: notices.into_iter().collect(),
-        }
+        std::mem::take(&mut *self.0.findings.lock()).into()
+    }
+
+    /// The findings so far, which it keeps.
+    pub fn report(&self) -> Report {
+        self.0.findings.lock().clone().into()
+    }
+
+    /// Counts bad records that were passed over.
+    pub fn skipped(&self, records: u64) {
+        self.0.findings.lock().skipped_records += records;
     }
 
     /// How far the scans since the last report are.

@@ -103,6 +103,11 @@ impl Summary {
     /// Adds values.
     #[inline]
     pub fn add(&mut self, spec: &Spec, values: &[i64]) {
+        // Only DDSketch has no cost for each call.
+        let is_long = values.len() >= if spec.kind == Kind::Dd { 16 } else { RAW_LIMIT / 2 };
+        if let Some(large) = self.large.as_mut().filter(|_| is_long) {
+            return large.add(spec, values);
+        }
         if self.raw.len() + values.len() <= RAW_LIMIT || spec.kind == Kind::Exact {
             if self.room() < values.len() {
                 let wanted = (self.raw.len() + values.len()).max(4);
@@ -116,10 +121,10 @@ impl Summary {
         let large = self.large.get_or_insert_with(|| Large::new(spec, seed()));
         large.add(spec, &self.raw);
         self.raw.clear();
-        match values.len() < RAW_LIMIT {
-            true => self.raw.extend_from_slice(values),
-            false => large.add(spec, values),
+        if is_long {
+            self.raw.shrink_to_fit();
         }
+        self.add(spec, values);
     }
 
     /// Adds a value if that takes no more memory.

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod error;
+mod globs;
 mod gufi;
 mod listing;
 mod queue;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 pub use error::{BadRecord, Error, Result};
+pub use globs::Globs;
 pub use gufi::Gufi;
 pub use listing::{Layout, Listing, PRESETS};
 use metafusion_schema::{Cancel, Monitor, Projection};

@@ -1,9 +1,14 @@
 use std::collections::BTreeSet;
 use std::ops::Bound;
 
+use crate::Globs;
+
 /// The paths that a query can want, as text. The default is all.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Scope(Option<Wanted>);
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    texts: Option<Wanted>,
+    globs: Option<Globs>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Wanted {
@@ -14,17 +19,27 @@ struct Wanted {
 impl Scope {
     /// These paths, and those that start with these texts.
     pub fn new(exact: BTreeSet<String>, prefixes: BTreeSet<String>) -> Self {
-        Self((!prefixes.contains("/")).then_some(Wanted { exact, prefixes }))
+        Self { texts: (!prefixes.contains("/")).then_some(Wanted { exact, prefixes }), globs: None }
+    }
+
+    /// Those of its paths that also match `globs`.
+    #[must_use]
+    pub fn matching(self, globs: Option<Globs>) -> Self {
+        Self { globs, ..self }
     }
 
     /// Whether every path is wanted.
     pub fn is_everything(&self) -> bool {
-        self.0.is_none()
+        self.texts.is_none() && self.globs.is_none()
     }
 
     /// Whether a path is wanted.
     pub fn includes(&self, path: &str) -> bool {
-        self.0.as_ref().is_none_or(|it| {
+        self.has_text(path) && self.globs.as_ref().is_none_or(|globs| globs.matches(path))
+    }
+
+    fn has_text(&self, path: &str) -> bool {
+        self.texts.as_ref().is_none_or(|it| {
             it.exact.contains(path) || it.prefixes.iter().any(|prefix| path.starts_with(prefix))
         })
     }
@@ -35,14 +50,18 @@ impl Scope {
             let mut later = texts.range::<str, _>((Bound::Included(directory), Bound::Unbounded));
             later.next().is_some_and(|text| text.starts_with(directory))
         };
-        self.includes(directory)
-            || self.0.iter().any(|it| any_below(&it.exact) || any_below(&it.prefixes))
+        let has_text = self.has_text(directory)
+            || self.texts.iter().any(|it| any_below(&it.exact) || any_below(&it.prefixes));
+        has_text && self.globs.as_ref().is_none_or(|globs| globs.reaches_into(directory))
     }
 
     /// The longest text that every wanted path starts with.
     pub fn common_prefix(&self) -> &str {
-        let texts =
-            self.0.iter().flat_map(|it| it.exact.iter().chain(&it.prefixes)).map(String::as_str);
+        let texts = self
+            .texts
+            .iter()
+            .flat_map(|it| it.exact.iter().chain(&it.prefixes))
+            .map(String::as_str);
         let common = texts.reduce(|a, b| {
             &a[..a
                 .floor_char_boundary(a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count())]

@@ -20,6 +20,7 @@ use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableF
 
 type Build = dyn Fn(&Arguments) -> Result<Arc<dyn TableProvider>> + Send + Sync;
 
+/// A table function whose arguments may be named.
 pub struct TableFunction {
     name: String,
     parameters: &'static [&'static str],
@@ -27,6 +28,7 @@ pub struct TableFunction {
 }
 
 impl TableFunction {
+    /// Adds a function to `ctx`, whose table `build` makes.
     pub fn register(
         ctx: &SessionContext,
         name: impl Into<String>,
@@ -142,6 +144,19 @@ impl Arguments<'_> {
         plan_datafusion_err!("{}: {name} must be {expected}", self.function.name)
     }
 
+    /// A number that is not negative.
+    pub fn whole_number(&self, name: &str) -> Result<Option<u64>> {
+        self.read(name, "a whole number", |value| {
+            Some(value)
+                .filter(|it| it.data_type().is_integer())?
+                .cast_to(&DataType::UInt64)
+                .ok()?
+                .try_into()
+                .ok()
+        })
+    }
+
+    /// True or false.
     pub fn boolean(&self, name: &str) -> Result<Option<bool>> {
         self.read(name, "true or false", |value| {
             if let ScalarValue::Boolean(it) = value { *it } else { None }

@@ -18,6 +18,8 @@ use datafusion::physical_expr::expressions::{
 };
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 
+use crate::lustre::fid_list::IsListed;
+
 type Expr = Arc<dyn PhysicalExpr>;
 
 /// Whether a scan can evaluate `expr` by itself.
@@ -47,6 +49,10 @@ pub trait Values: Sized {
     fn compared(op: Operator, value: &ScalarValue) -> Option<Self>;
 
     fn starting_with(_prefix: String) -> Option<Self> {
+        None
+    }
+
+    fn one_of<'a>(_texts: impl Iterator<Item = &'a str>) -> Option<Self> {
         None
     }
 
@@ -85,6 +91,9 @@ pub trait Values: Sized {
             ))
         } else if let Some(call) = filter.downcast_ref::<ScalarFunctionExpr>() {
             match (call.name(), call.args()) {
+                (_, [text]) if is_column(text) => {
+                    Self::one_of(call.fun().inner().downcast_ref::<IsListed>()?.texts())
+                }
                 ("starts_with", [text, prefix]) if is_column(text) => {
                     Self::starting_with(literal(prefix)?.try_as_str()??.into())
                 }
@@ -146,6 +155,10 @@ impl Values for Texts {
 
     fn starting_with(prefix: String) -> Option<Self> {
         (!prefix.is_empty()).then(|| Self { prefixes: [prefix].into(), ..Self::none() })
+    }
+
+    fn one_of<'a>(texts: impl Iterator<Item = &'a str>) -> Option<Self> {
+        Some(Self { exact: texts.map(String::from).collect(), ..Self::none() })
     }
 
     fn union(all: Vec<Self>) -> Self {

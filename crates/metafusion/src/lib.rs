@@ -29,11 +29,13 @@ mod blocking;
 mod constraint;
 mod error;
 mod explain;
+pub mod extension;
 mod files;
 mod findings;
 mod lustre;
 mod memory;
 mod quantile;
+mod runs;
 mod settings;
 mod time_units;
 
@@ -48,10 +50,10 @@ pub use metafusion_schema as schema;
 pub use metafusion_schema::{Monitor, Part, Progress, Report, Unreadable};
 pub use metafusion_sketch as sketch;
 pub use metafusion_sources::{
-    BadRecord, Error as SourceError, Gufi, Layout, Listing, PRESETS, Walk,
+    BadRecord, Error as SourceError, Globs, Gufi, Layout, Listing, PRESETS, Walk,
 };
 
-pub use self::aggregate::{AgeBands, AgeBy, Aggregate, Aggregated, Partial};
+pub use self::aggregate::{AgeBands, AgeBy, Aggregate, Aggregated, Partial, Remainder};
 use self::error::to_datafusion;
 pub use self::error::{Error, cause};
 pub use self::files::FilesTable;

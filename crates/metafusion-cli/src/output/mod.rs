@@ -39,16 +39,29 @@ pub fn tell(message: impl Display) {
     let _ = writeln!(io::stderr(), "metafusion: {}", lines.join("\n"));
 }
 
+fn to_standard_output(text: &[u8], bar: &ProgressBar) -> Result<()> {
+    let mut out = io::stdout().lock();
+    if !text.is_empty() && out.is_terminal() {
+        bar.finish_and_clear();
+    }
+    out.write_all(text).and_then(|()| out.flush()).map_err(Error::Output)
+}
+
 pub async fn print(rows: DataFrame, format: Format, bar: ProgressBar) -> Result<()> {
-    let shares_terminal = io::stdout().is_terminal();
-    let to_standard_output = |text: &[u8]| {
-        if shares_terminal && !text.is_empty() {
-            bar.finish_and_clear();
-        }
-        let mut out = io::stdout().lock();
-        out.write_all(text).and_then(|()| out.flush()).map_err(Error::Output)
+    write_with(rows, format, |text| to_standard_output(text, &bar)).await
+}
+
+/// Prints a few rows that need no plan.
+pub fn print_batch(rows: &RecordBatch, format: Format, bar: &ProgressBar) -> Result<()> {
+    let text = if format == Format::Table {
+        let mut printer = TablePrinter::new(rows.schema_ref());
+        [printer.add(rows)?, printer.finish()].concat().into_bytes()
+    } else {
+        let (opening, text) =
+            (delimited::opening(rows.schema_ref(), format), delimited::rows(rows, format)?);
+        [&opening, delimited::as_first(&text, format), delimited::closing(format)].concat()
     };
-    write_with(rows, format, to_standard_output).await
+    to_standard_output(&text, bar)
 }
 
 /// Gives `write` the text of the rows, a piece at a time.

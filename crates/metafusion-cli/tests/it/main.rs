@@ -2,6 +2,8 @@
 
 mod aggregate;
 mod program;
+mod s3;
+mod snapshots;
 mod sources;
 
 use std::io::Write;

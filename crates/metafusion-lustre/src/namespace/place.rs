@@ -85,13 +85,14 @@ impl Mdts {
         Ok(())
     }
 
-    /// Fills the table in one pass, once look-ups have cost a quarter of that and are on course
-    /// to cost more. Other threads wait for it.
+    /// Fills the table in one pass, once look-ups have cost as much, or a quarter of it and are on
+    /// course to cost far more. They grow rarer as the scan goes on. Other threads wait for it.
     fn read_all_directories_if_cheaper(&self, more_inodes: usize) -> Result<()> {
         let mut rent = self.namespace.rent.lock();
         let cost = rent.lookups * INODES_PER_LOOKUP;
+        let pass = self.used_inodes().max(1 << 16);
         let is_due =
-            !rent.has_read_all && cost > rent.inodes && cost > self.used_inodes().max(1 << 16) / 4;
+            !rent.has_read_all && (cost > pass || cost > pass / 4 && cost > 4 * rent.inodes);
         rent.inodes += more_inodes as u64;
         if !is_due {
             return Ok(());

@@ -26,7 +26,21 @@ pub enum Misfit {
 
 /// The length of the whole CSV records at the start of `bytes`. Only quotes need a look.
 pub fn whole_csv_records(bytes: &[u8], separator: u8, terminator: u8) -> usize {
-    let (mut whole, mut outside) = (0, 0);
+    // A quote between a separator and an ordinary byte can only open a value. So a look can start
+    // at one near the end.
+    let opens = |&at: &usize| {
+        at > 0
+            && bytes[at - 1] == separator
+            && ![separator, terminator, b'\r', b'"'].contains(&bytes[at + 1])
+    };
+    let anchor = memchr::memrchr_iter(b'"', &bytes[..bytes.len().saturating_sub(4096)]).find(opens);
+    let from = |start| whole_records_from(start, bytes, separator, terminator);
+    anchor.map(from).filter(|&len| len > 0).unwrap_or_else(|| from(0))
+}
+
+/// The same, or 0 if no record ends after `outside`, which is not within quotes.
+fn whole_records_from(mut outside: usize, bytes: &[u8], separator: u8, terminator: u8) -> usize {
+    let mut whole = 0;
     loop {
         let mut quotes = memchr::memchr_iter(b'"', &bytes[outside..]).map(|at| outside + at);
         let opening =

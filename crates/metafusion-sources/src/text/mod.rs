@@ -318,6 +318,7 @@ impl<F: Format> Drop for TextReader<F> {
             .map(|it| std::mem::take(&mut *it.lock()))
             .next();
         if let Some(Skipped { count, first: Some(first) }) = skipped {
+            self.reading.request.monitor.skipped(count);
             let plural = if count == 1 { "" } else { "s" };
             self.reading
                 .request

@@ -293,3 +293,33 @@ fn a_layout_that_makes_no_sense_says_why() {
         assert!(error.contains(expected), "{layout}: {error}");
     }
 }
+
+/// A line to skip in the layout sends every record through the general parser.
+#[test]
+fn plain_records_read_as_the_general_parser_reads_them() {
+    let (mut random, mut text) = (fastrand::Rng::with_seed(9), Vec::new());
+    for at in 0..20_000 {
+        let [uid, size, time] = [30, 0, 25].map(|bits| random.u64(..) >> random.u32(bits..64));
+        let (quote, end) = (["", "\""][at % 2], ["\n", "\r\n"][at / 2 % 2]);
+        let mut record =
+            format!("f,33188,{uid},{size},{time},set,{quote}/a/{at}{quote}{end}").into_bytes();
+        if at > 10 && random.bool() {
+            let place = random.usize(..record.len() - 2);
+            if record[place] != b'"' {
+                record[place] = random.choice(*b"09d/ .-\r\xE9").unwrap();
+            }
+        }
+        text.extend(record);
+    }
+    let [quick, general] = ["", "{skip=never}"].map(|skip| {
+        let layout = format!(
+            "{{csv}}{skip}{{type}},{{mode}},{{uid}},{{size}},{{mtime}},{{fileset}},{{path}}"
+        );
+        let (_file, source) = listing(&text, &layout);
+        let columns = "path name type mode uid size mtime fileset";
+        let (rows, report) =
+            read_within(&source.skip_bad_records(true), columns, Scope::default()).unwrap();
+        (rows, report.skipped_records)
+    });
+    assert!(quick.0.len() > 10_000 && quick.1 > 1000 && quick == general);
+}

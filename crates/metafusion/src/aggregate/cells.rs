@@ -8,7 +8,7 @@ use datafusion::arrow::array::{
 use datafusion::arrow::compute::{concat, take};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
-use metafusion_sketch::{Groups, Spec};
+use metafusion_sketch::{Groups, RAW_LIMIT, Spec};
 
 use super::interner::Interner;
 use super::totals::Totals;
@@ -18,7 +18,7 @@ use crate::to_datafusion;
 /// The columns that get quantiles.
 pub const MEASURES: [&str; 4] = ["size", "atime", "ctime", "mtime"];
 /// A batch of cells ends at either. A merge holds one of each run.
-pub const BATCH_ROWS: usize = 2048;
+const BATCH_ROWS: usize = 2048;
 const BATCH_BYTES: usize = 1 << 20;
 /// Files that come in no order wait until there are this many, and are then added by cell. One by
 /// one, each value would miss the cache.
@@ -159,6 +159,20 @@ impl Cells {
             }
         }
         Ok(())
+    }
+
+    pub fn len(&self) -> usize {
+        self.totals.len()
+    }
+
+    /// Roughly the size of the cells as batches.
+    pub fn encoded_bytes(&self) -> usize {
+        let of = |groups: &Groups| {
+            (0..self.len())
+                .map(|cell| groups.get(cell).count().min(RAW_LIMIT as u64) as usize)
+                .sum::<usize>()
+        };
+        self.measures.iter().map(of).sum::<usize>() * size_of::<i64>()
     }
 
     /// The memory that the cells hold.

@@ -154,11 +154,8 @@ impl Collector {
         cells.drain()
     }
 
-    /// The cells of the directories, with those of each owner moved among them.
-    pub fn principals(&mut self) -> Result<&mut Cells> {
-        let [principals, owners, _] = &mut self.cells;
-        principals.absorb(owners.take()?, key::each_owner)?;
-        Ok(principals)
+    pub fn cells(&mut self, family: Family) -> &mut Cells {
+        &mut self.cells[family as usize]
     }
 }
 

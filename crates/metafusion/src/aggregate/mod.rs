@@ -11,7 +11,7 @@ mod interner;
 mod key;
 mod partial;
 mod rollup;
-mod runs;
+mod stream;
 mod totals;
 
 use std::sync::Arc;
@@ -27,9 +27,10 @@ use metafusion_sketch::Kind;
 
 pub use self::ages::{AgeBands, AgeBy};
 use self::collect::Collector;
-pub use self::partial::Partial;
+pub use self::partial::{Partial, Remainder};
 use self::rollup::Shape;
-use self::runs::{Merged, Runs};
+use self::stream::Merged;
+use crate::runs::Runs;
 use crate::settings::Settings;
 
 /// Summarises a `files` table by user, group, project, fileset and directory, in one pass.
@@ -110,7 +111,7 @@ impl Aggregate {
         let mut partitions = JoinSet::new();
         for batches in execute_stream_partitioned(plan, Arc::clone(&context))? {
             let collector = Collector::new(self.max_depth, &index, ages.as_ref());
-            partitions.spawn(runs::gather(collector, batches, Arc::clone(&context)));
+            partitions.spawn(stream::gather(collector, batches, Arc::clone(&context)));
         }
         let mut runs = [Runs::default(), Runs::default()];
         while let Some(done) = partitions.join_next().await {

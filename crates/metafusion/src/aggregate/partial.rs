@@ -8,9 +8,13 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::exec_err;
 use datafusion::error::Result;
 
-use super::cells;
-use super::collect::Collector;
+use super::cells::{self, Cells};
+use super::collect::{Collector, Family};
+use super::key;
 use super::rollup::{Rollup, Shape};
+
+/// Past this many mixes of user, group and project, a cell for each of those takes less room.
+const MAX_OWNER_CELLS: usize = 10_000;
 
 /// Part of an aggregate index, in memory. [`Aggregate::partial`](crate::Aggregate::partial) makes
 /// one.
@@ -38,26 +42,63 @@ impl Partial {
     }
 
     /// Adds the remainder of a partial with the same settings.
-    pub fn merge(&mut self, remainder: &RecordBatch) -> Result<()> {
-        if remainder.schema() != cells::schema(self.shape.specs().len()) {
+    pub fn merge(&mut self, Remainder { cells, owners }: Remainder) -> Result<()> {
+        if cells.schema() != cells::schema(self.shape.specs().len()) {
             return exec_err!("these are not the columns of a partial aggregate");
         }
-        self.collector.principals()?.merge(remainder)
+        if let Some(owners) = owners {
+            self.collector.cells(Family::Owners).absorb(*owners, |key| vec![key.into()])?;
+        }
+        self.collector.cells(Family::Directories).merge(&cells)
     }
 
     /// Gives the finished rows, and the remainder. Every file in `span`, in the byte order of
     /// `path`, must have been added. `None` means all files, and leaves no remainder.
+    ///
+    /// The remainder is a batch unless its owners would take over about `most_bytes` there.
     pub async fn finish(
         mut self,
         span: Option<RangeInclusive<String>>,
-    ) -> Result<[RecordBatch; 2]> {
+        most_bytes: usize,
+    ) -> Result<(RecordBatch, Remainder)> {
+        let owners = self.collector.cells(Family::Owners).take()?;
+        // Each goes into a user's cell and a group's.
+        let stays = span.is_some()
+            && 2 * owners.encoded_bytes() > most_bytes
+            && owners.len() <= MAX_OWNER_CELLS;
+        let principals = self.collector.cells(Family::Directories);
+        let owners = if stays {
+            Some(Box::new(owners))
+        } else {
+            principals.absorb(owners, key::each_owner).map(|()| None)?
+        };
         let (mut rollup, mut parts) = (Rollup::new(self.shape, span), Vec::new());
-        for cells in self.collector.principals()?.drain()? {
+        for cells in principals.drain()? {
             parts.push(rollup.push(Some(&cells?)).await?);
         }
         parts.push(rollup.push(None).await?);
         let joined =
             |at: usize| concat_batches(parts[0][at].schema_ref(), parts.iter().map(|it| &it[at]));
-        Ok([joined(0)?, joined(1)?])
+        Ok((joined(0)?, Remainder { cells: joined(1)?, owners }))
+    }
+}
+
+/// What a [`Partial`] knows of the principals that reach beyond its span.
+pub struct Remainder {
+    cells: RecordBatch,
+    /// By all of a file's owners together.
+    owners: Option<Box<Cells>>,
+}
+
+impl Remainder {
+    /// The remainder in a form that can be stored, and that `From` takes back, if it was small.
+    pub fn as_batch(&self) -> Option<&RecordBatch> {
+        self.owners.is_none().then_some(&self.cells)
+    }
+}
+
+impl From<RecordBatch> for Remainder {
+    fn from(cells: RecordBatch) -> Self {
+        Self { cells, owners: None }
     }
 }

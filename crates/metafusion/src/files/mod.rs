@@ -4,7 +4,7 @@ mod bucket;
 mod primary;
 mod provider;
 mod source;
-mod store;
+pub mod store;
 
 use std::sync::Arc;
 

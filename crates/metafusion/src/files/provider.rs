@@ -11,7 +11,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use metafusion_schema::{FileColumn, Projection};
-use metafusion_sources::{Gufi, Listing, Scope, Source, Walk};
+use metafusion_sources::{Globs, Gufi, Listing, Scope, Source, Walk};
 
 use super::bucket::{self, Bucket};
 use super::source::FilesSource;
@@ -34,6 +34,7 @@ use crate::constraint::{Texts, Values, stands_alone};
 pub struct FilesTable {
     origin: Origin,
     schema: SchemaRef,
+    globs: Option<Globs>,
 }
 
 #[derive(Clone)]
@@ -50,8 +51,14 @@ impl FilesTable {
         Self::new(&[bucket::ETAG_COLUMN.into()], Origin::Bucket(url.into()))
     }
 
+    /// Lets scans pass over what cannot match `globs`. They may still give some such rows.
+    #[must_use]
+    pub fn pruned_by(self, globs: Globs) -> Self {
+        Self { globs: Some(globs), ..self }
+    }
+
     fn new(own_columns: &[String], origin: Origin) -> Self {
-        Self { origin, schema: Projection::schema_with(own_columns).into() }
+        Self { origin, schema: Projection::schema_with(own_columns).into(), globs: None }
     }
 
     fn local(source: impl Source) -> Self {
@@ -81,7 +88,8 @@ impl FilesTable {
         }
         Ok(Texts::all(allowed)
             .map(|texts| Scope::new(texts.exact, texts.prefixes))
-            .unwrap_or_default())
+            .unwrap_or_default()
+            .matching(self.globs.clone()))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Lustre's tables and functions in DataFusion.
 
 mod access;
+pub mod fid_list;
 mod filter;
 mod fuse;
 mod path_functions;
@@ -42,6 +43,7 @@ pub fn register(ctx: &SessionContext) {
     for function in path_functions::both(&ctx.runtime_env().memory_pool) {
         ctx.register_udf(function);
     }
+    ctx.add_analyzer_rule(Arc::new(fid_list::PackFidLists));
     ctx.add_optimizer_rule(Arc::new(fuse::FuseJoins));
 }
 

@@ -1,0 +1,140 @@
+//! `metafusion snapshot`.
+
+use chrono::{TimeDelta, Utc};
+use clap::{ArgGroup, Subcommand};
+use datafusion::prelude::SessionContext;
+use indicatif::{HumanBytes, ProgressBar};
+use metafusion_index::{Expire, Refresh, Store, Version};
+
+use crate::Result;
+use crate::aggregate::IndexOptions;
+use crate::output::{self, Format, tell};
+use crate::source::SourceOptions;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Scan a source into a new store
+    #[command(mut_group("origin", |group| group.required(true)))]
+    Create {
+        /// A new or empty folder, or a URL such as s3://bucket/prefix
+        store: String,
+        #[command(flatten)]
+        index: IndexOptions,
+        #[command(flatten)]
+        source: SourceOptions,
+    },
+    /// Scan the recorded source again, or the one given, into a new version
+    Refresh {
+        store: String,
+        /// Scan and replace only the paths that match, and all below them. May be repeated
+        #[arg(long, value_name = "GLOB", conflicts_with_all = ["sketch", "max_depth", "as_of"])]
+        scan_pattern: Vec<String>,
+        /// Let a source without files replace a snapshot that has some
+        #[arg(long)]
+        allow_empty: bool,
+        #[command(flatten)]
+        index: IndexOptions,
+        #[command(flatten)]
+        source: SourceOptions,
+    },
+    /// List the versions
+    List { store: String },
+    /// Check the checksums, and the aggregates against the rows
+    Verify {
+        store: String,
+        /// [default: the newest]
+        version: Option<u64>,
+        /// Check every version
+        #[arg(long, conflicts_with = "version")]
+        all: bool,
+    },
+    /// Make a new version that equals an old one
+    Restore { store: String, version: u64 },
+    /// Copy to another folder or bucket what it lacks, and check the copies
+    Backup { store: String, destination: String },
+    /// Delete old versions. The newest always stays
+    #[command(group(ArgGroup::new("which").required(true).multiple(true)))]
+    Expire {
+        store: String,
+        /// Keep at least this many of the newest versions
+        #[arg(long, value_name = "N", group = "which")]
+        keep: Option<usize>,
+        /// Delete only versions that are more than this many days old
+        #[arg(long, value_name = "DAYS", group = "which")]
+        older_than: Option<u16>,
+    },
+}
+
+impl Command {
+    pub async fn run(self, ctx: SessionContext, format: Format, bar: ProgressBar) -> Result<()> {
+        let open = |store: &str| Store::open(&ctx, store);
+        let versions = match self {
+            Self::Create { store, index, source } => {
+                vec![open(&store)?.create(source.required(), index.settings()).await?]
+            }
+            Self::Refresh { store, scan_pattern, allow_empty, index, source } => {
+                let request =
+                    Refresh::default().allow_empty(allow_empty).settings(index.settings());
+                let request = source.source().into_iter().fold(request, Refresh::source);
+                vec![
+                    open(&store)?
+                        .refresh(scan_pattern.into_iter().fold(request, Refresh::scan_pattern))
+                        .await?,
+                ]
+            }
+            Self::List { store } => open(&store)?.versions().await?,
+            Self::Verify { store, version, all } => {
+                let (store, mut verified) = (open(&store)?, Vec::new());
+                let numbers = if all {
+                    store.versions().await?.iter().map(|it| Some(it.number)).collect()
+                } else {
+                    vec![version]
+                };
+                for number in numbers {
+                    verified.push(store.verify(number).await?);
+                }
+                verified
+            }
+            Self::Restore { store, version } => vec![open(&store)?.restore(version).await?],
+            Self::Backup { store, destination } => {
+                let copied = open(&store)?.backup(&destination).await?;
+                bar.finish_and_clear();
+                tell(format_args!(
+                    "copied {}",
+                    amount(copied.versions, copied.files, copied.bytes)
+                ));
+                return Ok(());
+            }
+            Self::Expire { store, keep, older_than } => {
+                let before = older_than.map(|days| Utc::now() - TimeDelta::days(days.into()));
+                let expired =
+                    open(&store)?.expire(Expire { keep: keep.unwrap_or(1), before }).await?;
+                bar.finish_and_clear();
+                tell(format_args!(
+                    "deleted {}",
+                    amount(expired.versions.len() as u64, expired.files, expired.bytes)
+                ));
+                if let Some(version) = expired.held_for_publishing {
+                    tell(format_args!(
+                        "version {version} and later stay until `publish` has sent a newer one"
+                    ));
+                }
+                return Ok(());
+            }
+        };
+        output::print_batch(&Version::table(&versions)?, format, &bar)
+    }
+}
+
+fn amount(versions: u64, files: u64, bytes: u64) -> String {
+    format!(
+        "{} and {}, {}",
+        counted(versions, "version"),
+        counted(files, "file"),
+        HumanBytes(bytes)
+    )
+}
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

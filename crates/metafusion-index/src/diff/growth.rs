@@ -1,0 +1,48 @@
+//! Sums a diff by directory and owner.
+
+use datafusion::prelude::DataFrame;
+
+use crate::Result;
+
+/// Sums the rows of a [diff](crate::Store::diff) by owner, and by directory cut to `depth`
+/// components. Each change is in one row, so the rows add up.
+///
+/// `bytes`, `allocated` and `inodes` are growth. What only went to another directory or owner is
+/// not: it is in `moved_bytes` and `moved_inodes`, negative where it left. `unknown_sizes` counts
+/// the changes that `bytes` leaves out.
+pub fn growth(diff: DataFrame, depth: usize) -> Result<DataFrame> {
+    let directory = |path| {
+        // A pattern repeats at most a few thousand times.
+        let depth = depth.min(1000);
+        format!(
+            "coalesce(nullif(regexp_replace({path}, '(?s)^((?:/[^/]+){{0,{depth}}})/.*$', '\\1'), ''), '/')"
+        )
+    };
+    let wide = |number: &str| format!("CAST({number} AS DECIMAL(38, 0))");
+    // Each change is seen twice: where it is now, and where its inode was counted.
+    let sides = diff
+        .clone()
+        .with_column("sign", diff.parse_sql_expr("make_array(1, -1)")?)?
+        .unnest_columns(&["sign"])?;
+    let sides =
+        sides.clone().filter(sides.parse_sql_expr("sign = 1 OR counted_path IS NOT NULL")?)?;
+    let sides = sides.select_exprs(&[
+        &format!("{} AS dir", directory("CASE sign WHEN 1 THEN path ELSE counted_path END")),
+        "CASE sign WHEN 1 THEN uid ELSE counted_uid END AS owner",
+        &format!("{} AS bytes", wide("CASE sign WHEN 1 THEN coalesce(size_delta, 0) ELSE 0 END")),
+        &format!("{} AS allocated", wide("CASE sign WHEN 1 THEN allocated_delta END")),
+        "CASE sign WHEN 1 THEN inode_delta ELSE 0 END AS inodes",
+        &format!("{} AS moved_bytes", wide("sign * coalesce(counted_size, 0)")),
+        "CASE WHEN counted_path IS NULL THEN 0 ELSE sign END AS moved_inodes",
+        "CAST(sign = 1 AND size_delta IS NULL AS BIGINT) AS unknown_sizes",
+    ])?;
+    let amounts = ["bytes", "allocated", "inodes", "moved_bytes", "moved_inodes", "unknown_sizes"];
+    let parse = |sql: &str| sides.parse_sql_expr(sql);
+    let sums = amounts
+        .iter()
+        .map(|name| Ok(parse(&format!("sum({name})"))?.alias(*name)))
+        .collect::<Result<_>>()?;
+    let sums = sides.clone().aggregate(vec![parse("dir")?, parse("owner")?.alias("uid")], sums)?;
+    let has_any = sums.parse_sql_expr(&amounts.map(|name| format!("{name} <> 0")).join(" OR "))?;
+    Ok(sums.filter(has_any)?)
+}

@@ -1,0 +1,202 @@
+//! Icicle's records. A value that the source does not know is `null`.
+
+use std::borrow::Cow;
+
+use chrono::DateTime;
+use datafusion::arrow::array::{Array, AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{
+    DataType, Decimal128Type, Int32Type, Int64Type, SchemaRef, TimestampMicrosecondType,
+};
+use serde_json::{Map, Value, json};
+
+use crate::compare::retain;
+use crate::{Result, Version};
+
+const MAX_SUBJECT_BYTES: usize = 500;
+const MAX_FIELD_BYTES: usize = 32_000;
+const PRIMARY_COLUMNS: [&str; 10] =
+    ["path", "type", "mode", "uid", "gid", "size", "atime", "ctime", "mtime", "fileset"];
+/// Our names and Icicle's.
+const IDS: [(&str, &str); 2] = [("uid", "user_id"), ("gid", "group_id")];
+const DATES: [(&str, &str); 3] =
+    [("atime", "access_date"), ("ctime", "change_date"), ("mtime", "mod_date")];
+const STATISTICS: [&str; 9] =
+    ["average", "10p", "25p", "median", "75p", "90p", "99p", "min", "max"];
+
+#[derive(Clone, Copy)]
+pub enum Index {
+    Primary,
+    Aggregate,
+}
+
+impl Index {
+    pub fn name(self) -> &'static str {
+        ["primary", "aggregate"][self as usize]
+    }
+
+    /// The columns that its records are made from. The first gives the subject.
+    pub fn columns(self, version: &Version) -> Result<SchemaRef> {
+        if let Self::Aggregate = self {
+            return Ok(version.layout.aggregate()?.partial().schema());
+        }
+        let files = version.layout.schema()?;
+        let positions = PRIMARY_COLUMNS
+            .iter()
+            .map(|name| files.index_of(name))
+            .collect::<Result<Vec<_>, _>>()?;
+        Ok(files.project(&positions)?.into())
+    }
+
+    /// The rows that Icicle has a record for.
+    pub fn select(self, rows: &RecordBatch) -> Result<RecordBatch> {
+        retain(rows, |at| {
+            let row = Row { rows, at };
+            match self {
+                Self::Primary => matches!(row.text("type"), None | Some("file" | "link")),
+                Self::Aggregate => {
+                    matches!(row.text("kind"), Some("user_id" | "group_id" | "dir"))
+                        && row.number("file_count") > Some(0)
+                }
+            }
+        })
+    }
+
+    pub fn content(self, rows: &RecordBatch, at: usize) -> Value {
+        let (row, mut content) = (Row { rows, at }, Content::default());
+        match self {
+            Self::Primary => content.primary(row),
+            Self::Aggregate => content.aggregate(row),
+        }
+        content.set("_raw", content.raw.clone());
+        content.fields.into()
+    }
+}
+
+/// A key that is too long starts with its checksum, and so unlike any path or principal.
+pub fn subject(key: &str) -> Cow<'_, str> {
+    shortened(key, MAX_SUBJECT_BYTES)
+}
+
+fn shortened(text: &str, most: usize) -> Cow<'_, str> {
+    if text.len() <= most {
+        return text.into();
+    }
+    let head = format!("long::{}::", blake3::hash(text.as_bytes()));
+    [&head, &text[..text.floor_char_boundary(most - head.len())]].concat().into()
+}
+
+#[derive(Clone, Copy)]
+struct Row<'a> {
+    rows: &'a RecordBatch,
+    at: usize,
+}
+
+impl<'a> Row<'a> {
+    fn text(self, name: &str) -> Option<&'a str> {
+        let texts = self.rows[name].as_string::<i32>();
+        texts.is_valid(self.at).then(|| texts.value(self.at))
+    }
+
+    /// A time is in whole seconds.
+    fn number(self, name: &str) -> Option<i128> {
+        let (column, at) = (&self.rows[name], self.at);
+        column.is_valid(at).then(|| match column.data_type() {
+            DataType::Int32 => column.as_primitive::<Int32Type>().value(at).into(),
+            DataType::Int64 => column.as_primitive::<Int64Type>().value(at).into(),
+            DataType::Decimal128(..) => column.as_primitive::<Decimal128Type>().value(at),
+            _ => column
+                .as_primitive::<TimestampMicrosecondType>()
+                .value(at)
+                .div_euclid(1_000_000)
+                .into(),
+        })
+    }
+}
+
+#[derive(Default)]
+struct Content {
+    fields: Map<String, Value>,
+    raw: Map<String, Value>,
+}
+
+impl Content {
+    fn set(&mut self, name: &str, value: impl Into<Value>) {
+        self.fields.insert(name.into(), value.into());
+    }
+
+    /// Sets a field to the text of a number, and its raw twin to the number.
+    fn set_both(&mut self, name: &str, number: Option<i128>, text: fn(i128) -> Option<String>) {
+        self.set(name, number.and_then(text));
+        self.raw.insert(name.into(), number.map(to_json).into());
+    }
+
+    fn primary(&mut self, row: Row) {
+        let letter = if row.text("type") == Some("link") { "l" } else { "f" };
+        self.set("file_type", row.text("type").map(|_| letter));
+        self.set("file_size", row.number("size").map(to_json));
+        IDS.iter().for_each(|(ours, theirs)| self.set_both(theirs, row.number(ours), decimal));
+        self.set(
+            "mode_first_char",
+            row.number("mode").and_then(symbolic_mode).map(|mode| mode[..1].to_owned()),
+        );
+        self.set_both("mode", row.number("mode"), symbolic_mode);
+        DATES.iter().for_each(|(ours, theirs)| self.set_both(theirs, row.number(ours), date));
+        self.set("filename", row.text("path").map(|path| shortened(path, MAX_FIELD_BYTES)));
+        if let Some(fileset) = row.text("fileset") {
+            self.set("fileset_name", shortened(fileset, MAX_FIELD_BYTES));
+        }
+    }
+
+    fn aggregate(&mut self, row: Row) {
+        match (row.text("kind").unwrap_or_default(), row.text("key").unwrap_or_default()) {
+            ("dir", path) => self.set("dir", shortened(path, MAX_FIELD_BYTES)),
+            (kind, id) => self.set_both(kind, id.parse().ok(), decimal),
+        }
+        self.set_both("file_count", row.number("file_count"), decimal);
+        for name in STATISTICS.iter().chain(&["total"]) {
+            self.set_both(
+                &format!("file_size_{name}_in_bytes"),
+                row.number(&format!("size_{name}")),
+                decimal,
+            );
+        }
+        for (ours, theirs) in DATES {
+            for name in STATISTICS {
+                self.set_both(
+                    &format!("{theirs}_{name}"),
+                    row.number(&format!("{ours}_{name}")),
+                    date,
+                );
+            }
+        }
+    }
+}
+
+/// Globus's integers have 64 bits. The text beside it has all of a larger total.
+fn to_json(number: i128) -> Value {
+    json!(i64::try_from(number).unwrap_or(i64::MAX))
+}
+
+fn decimal(number: i128) -> Option<String> {
+    Some(number.to_string())
+}
+
+fn date(seconds: i128) -> Option<String> {
+    Some(
+        DateTime::from_timestamp_secs(seconds.try_into().ok()?)?
+            .format("%Y-%m-%d %H:%M:%S +00:00")
+            .to_string(),
+    )
+}
+
+/// As `ls -l` writes it.
+fn symbolic_mode(mode: i128) -> Option<String> {
+    let flags = (0..9).zip("rwxrwxrwx".chars()).map(|(at, letter)| {
+        let is_special = at % 3 == 2 && mode & (0o4000 >> (at / 3)) != 0;
+        match (mode & (0o400 >> at) != 0, is_special.then_some(if at == 8 { 't' } else { 's' })) {
+            (true, special) => special.unwrap_or(letter),
+            (false, special) => special.unwrap_or('-').to_ascii_uppercase(),
+        }
+    });
+    Some([if mode >> 12 == 0o12 { 'l' } else { '-' }].into_iter().chain(flags).collect())
+}

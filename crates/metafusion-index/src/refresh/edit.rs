@@ -1,0 +1,80 @@
+//! Makes a new tree from an old one and a set of changes.
+
+use std::collections::BTreeSet;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::interleave_record_batch;
+
+use crate::Result;
+use crate::compare::{align, keys, rows_before, take_first};
+use crate::storage::Storage;
+use crate::tree::{Builder, Node, split_evenly};
+
+pub struct Edits {
+    /// Every row with one of these paths goes.
+    pub paths: BTreeSet<String>,
+    /// These come, in order. Their paths are among those above.
+    pub rows: RecordBatch,
+}
+
+/// Rewrites the leaves that the edits touch, and the branches above them. A leaf that has become
+/// small joins the next, and one that has grown is split, so the tree never needs compacting.
+/// `target` is the size of a leaf.
+pub async fn apply(
+    storage: &Storage,
+    root: &Node,
+    edits: Edits,
+    target: usize,
+    mut builder: Builder,
+) -> Result<Node> {
+    let Edits { mut paths, rows: mut coming } = edits;
+    let mut carried = Vec::new();
+    // The next node is the last.
+    let mut ahead: Vec<_> = storage.children(root).await?.into_iter().rev().collect();
+    while let Some(node) = ahead.pop() {
+        // A node takes in all paths up to the first of the next.
+        let end = ahead.last().map(|next| next.paths()[0].to_owned());
+        let is_touched =
+            paths.first().is_some_and(|path| end.as_ref().is_none_or(|end| path < end));
+        if !is_touched && carried.is_empty() && !builder.has_room_for_children_of(&node) {
+            builder.push_node(node).await?;
+        } else if node.height > 0 {
+            ahead.extend(storage.children(&node).await?.into_iter().rev());
+        } else {
+            let later = end.as_ref().map(|end| paths.split_off(end)).unwrap_or_default();
+            let going = std::mem::replace(&mut paths, later);
+            let count = end.as_ref().map_or(coming.num_rows(), |end| rows_before(&coming, end));
+            let rows =
+                merge(&storage.rows(&node.body).await?, &going, &take_first(&mut coming, count))?;
+            carried.extend(Some(rows).filter(|rows| rows.num_rows() > 0));
+            if carried.iter().map(RecordBatch::num_rows).sum::<usize>() >= target / 4 {
+                push(&mut builder, std::mem::take(&mut carried), target).await?;
+            }
+        }
+    }
+    carried.push(coming);
+    push(&mut builder, carried, target).await?;
+    builder.finish().await
+}
+
+async fn push(builder: &mut Builder, pieces: Vec<RecordBatch>, target: usize) -> Result<()> {
+    let rows = datafusion::arrow::compute::concat_batches(pieces[0].schema_ref(), &pieces)?;
+    for leaf in split_evenly(&rows, target) {
+        builder.push_rows(vec![leaf]).await?;
+    }
+    Ok(())
+}
+
+/// The `old` rows that are not `going`, and the `new` ones, in order.
+fn merge(old: &RecordBatch, going: &BTreeSet<String>, new: &RecordBatch) -> Result<RecordBatch> {
+    let (mut order, mut going) = (Vec::new(), going.iter().peekable());
+    for [olds, news] in align([old, new]) {
+        let stays = |&at: &usize| {
+            let path = keys(old).value(at);
+            while going.next_if(|it| it.as_str() < path).is_some() {}
+            going.peek().is_none_or(|it| *it != path)
+        };
+        order.extend(olds.filter(stays).map(|at| (0, at)).chain(news.map(|at| (1, at))));
+    }
+    Ok(interleave_record_batch(&[old, new], &order)?)
+}

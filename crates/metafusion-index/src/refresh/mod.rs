@@ -1,0 +1,283 @@
+//! Makes a version from a scan.
+//!
+//! A whole scan is cut into a new tree. A scan of a part is compared with the old rows there, and
+//! only the differences are applied.
+
+mod edit;
+mod links;
+mod scan;
+mod unread;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use futures::{StreamExt, TryStreamExt};
+use metafusion::sketch::Kind;
+use metafusion::{Aggregate, Globs};
+
+pub use self::links::{NAMING, is_lustre_fid};
+use self::scan::{Scan, Scanner};
+use self::unread::Unread;
+use crate::compare::{differences, keys, retain, whole_groups};
+use crate::log::Changes;
+use crate::storage::Uploads;
+use crate::tree::{self, Builder, Cutter, Node};
+use crate::version::Layout;
+use crate::{Error, Result, Source, Store, Version};
+
+/// The changed rows that are applied at a time, in the session's batches.
+const ROUND_BATCHES: usize = 25;
+
+/// What shapes the aggregate index. `None` keeps the store's value, or else takes the default of
+/// [`Aggregate`]. The reference time is not kept: each whole scan takes a new one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Settings {
+    pub sketch: Option<Kind>,
+    pub max_depth: Option<usize>,
+    pub as_of: Option<DateTime<Utc>>,
+}
+
+/// What [`Store::refresh`] scans. The default is all of the recorded source.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Refresh {
+    source: Option<Source>,
+    scan_patterns: Vec<String>,
+    allows_empty: bool,
+    settings: Settings,
+}
+
+impl Refresh {
+    /// Scans this source, such as a newer export, and records it for next time.
+    pub fn source(self, source: Source) -> Self {
+        Self { source: Some(source), ..self }
+    }
+
+    /// Replaces only the paths that match one of the globs given, and all below them.
+    pub fn scan_pattern(mut self, glob: impl Into<String>) -> Self {
+        self.scan_patterns.push(glob.into());
+        self
+    }
+
+    /// Whether a source without files may replace a snapshot that has some.
+    pub fn allow_empty(self, allows_empty: bool) -> Self {
+        Self { allows_empty, ..self }
+    }
+
+    /// Changes the aggregate index, which takes a whole scan.
+    pub fn settings(self, settings: Settings) -> Self {
+        Self { settings, ..self }
+    }
+}
+
+impl Store {
+    /// Makes version 0 where there is nothing yet. If parts of the source cannot be read, the
+    /// version lacks them, and [`Version::unreadable`] says how many.
+    pub async fn create(&self, source: Source, settings: Settings) -> Result<Version> {
+        self.storage.check_unused(false).await?;
+        let (time, scanner) = (Utc::now(), Scanner::new(&self.ctx, source, false)?);
+        // A store that cannot be made should not be found out after an hour's scan.
+        self.storage.make_private()?;
+        let mut scan = scanner.scan(None).await?;
+        let layout = self.layout(&scan, None, &settings)?;
+        let uploads = Uploads::new(self.storage.clone(), []);
+        let write = async {
+            let root = self.rebuild(&uploads, &layout, &mut scan, &[]).await?;
+            let added = self.storage.leaves(&root, |_| true).await?;
+            let version = scan.version(None, time, layout, root);
+            Ok((version, Changes { added, removed: Vec::new() }))
+        };
+        self.conclude(None, &uploads, write.await).await
+    }
+
+    /// Makes a new version from a new scan. What cannot be read keeps its old rows.
+    pub async fn refresh(&self, request: Refresh) -> Result<Version> {
+        let (time, base) = (Utc::now(), self.version(None).await?);
+        let Refresh { source, scan_patterns, allows_empty, settings } = request;
+        let globs = (!scan_patterns.is_empty()).then(|| Globs::new(&scan_patterns));
+        let globs = globs.transpose().map_err(Error::refused)?;
+        if globs.is_some() && settings != Settings::default() {
+            return Err(Error::refused(
+                "the index's settings can change only in a refresh without scan patterns",
+            ));
+        }
+        if source.is_none() && base.source.is_standard_input() {
+            return Err(Error::refused("the last scan was of standard input: name the source"));
+        }
+        let scanner = Scanner::new(
+            &self.ctx,
+            source.unwrap_or_else(|| base.source.clone()),
+            globs.is_some(),
+        )?;
+        let mut scan = scanner.scan(globs.as_ref()).await?;
+        let had_files = base.root.rows > base.root.directories;
+        if had_files
+            && !allows_empty
+            && scan.files == 0
+            && (globs.is_none() || !scanner.has_files().await?)
+        {
+            return Err(Error::EmptySource { store: self.storage.name.to_string() });
+        }
+        if globs.is_none() && scan.unreadable() == 0 {
+            // A tree that is damaged lends nothing, and is replaced all the same.
+            let old = self.storage.nodes(&base.root, |_| Ok(())).await.unwrap_or_default();
+            let uploads =
+                Uploads::new(self.storage.clone(), old.iter().flat_map(Node::objects).cloned());
+            let layout = self.layout(&scan, Some(&base.layout), &settings)?;
+            let write = async {
+                let root =
+                    self.rebuild(&uploads, &layout, &mut scan, &tree::leaves_among(old)).await?;
+                let changes = self
+                    .storage
+                    .changes_to(&base, self.storage.leaves(&root, |_| true).await?)
+                    .await?;
+                Ok((scan.version(Some(&base), time, layout, root), changes))
+            };
+            return self.conclude(Some(&base), &uploads, write.await).await;
+        }
+        if Layout::columns_of(&scan.schema) != base.layout.columns
+            || settings != Settings::default()
+        {
+            return Err(Error::refused(
+                "the columns and settings of a store change only in a whole scan that reads everything",
+            ));
+        }
+        let uploads = Uploads::new(self.storage.clone(), []);
+        let write = async {
+            let root = self.patch(&uploads, &base, &scanner, &mut scan, globs).await?;
+            let [removed, added] = self.storage.unshared_leaves([&base.root, &root]).await?;
+            let removed = removed.into_iter().map(|leaf| leaf.body.name).collect();
+            let version = scan.version(Some(&base), time, base.layout.clone(), root);
+            Ok((Version { scan_patterns, ..version }, Changes { added, removed }))
+        };
+        self.conclude(Some(&base), &uploads, write.await).await
+    }
+
+    fn layout(&self, scan: &Scan, old: Option<&Layout>, settings: &Settings) -> Result<Layout> {
+        let sketch =
+            settings.sketch.map(|kind| kind.name().into()).or(old.map(|it| it.sketch.clone()));
+        Ok(Layout {
+            columns: Layout::columns_of(&scan.schema),
+            sketch: sketch.unwrap_or_else(|| Kind::default().name().into()),
+            max_depth: settings
+                .max_depth
+                .or(old.map(|it| it.max_depth))
+                .unwrap_or(Aggregate::DEFAULT_MAX_DEPTH),
+            as_of: settings
+                .as_of
+                .unwrap_or_else(|| metafusion::extension::reference_time(&self.ctx)),
+        })
+    }
+
+    fn batch_rows(&self) -> usize {
+        self.ctx.state_ref().read().config().batch_size()
+    }
+
+    fn builder(&self, uploads: &Arc<Uploads>, layout: &Layout, is_edit: bool) -> Result<Builder> {
+        let threads = self.ctx.state_ref().read().config().target_partitions();
+        Ok(Builder::new(Arc::clone(uploads), layout.aggregate()?, threads, is_edit))
+    }
+
+    async fn rebuild(
+        &self,
+        uploads: &Arc<Uploads>,
+        layout: &Layout,
+        scan: &mut Scan,
+        old: &[Node],
+    ) -> Result<Node> {
+        let mut cutter = Cutter::new(
+            old.iter().map(|leaf| leaf.paths()[0].into()).collect(),
+            tree::leaf_rows(scan.count, self.batch_rows()),
+        );
+        let (mut builder, mut rows) =
+            (self.builder(uploads, layout, false)?, whole_groups(scan.take_rows()));
+        while let Some(batch) = rows.try_next().await? {
+            for leaf in cutter.push(batch) {
+                builder.push_rows(leaf).await?;
+            }
+        }
+        if let Some(leaf) = cutter.finish() {
+            builder.push_rows(leaf).await?;
+        }
+        builder.finish().await
+    }
+
+    /// Applies the differences between a scan and the old rows that it covers.
+    async fn patch(
+        &self,
+        uploads: &Arc<Uploads>,
+        base: &Version,
+        scanner: &Scanner,
+        scan: &mut Scan,
+        globs: Option<Globs>,
+    ) -> Result<Node> {
+        let unread = Unread::find(&self.storage, base, &scan.report).await?;
+        let is_covered = |node: &Node| {
+            globs.as_ref().is_none_or(|it| it.prefixes().any(|it| node.may_start_with(it)))
+        };
+        let old =
+            self.storage.rows_of(tree::bodies(self.storage.leaves(&base.root, is_covered).await?));
+        let old = old.map(move |rows| {
+            let rows = rows?;
+            retain(&rows, |at| {
+                globs.as_ref().is_none_or(|globs| globs.matches(keys(&rows).value(at)))
+            })
+        });
+        // A scan of a part cannot tell which names are primary.
+        let mut differences =
+            differences([old.boxed(), scan.take_rows()], &scan.schema, &["is_primary"])?.fuse();
+        let round_rows = ROUND_BATCHES * self.batch_rows();
+        let leaf_rows = tree::leaf_rows(base.root.rows, self.batch_rows());
+        let (mut root, mut rounds) = (base.root.clone(), 0);
+        loop {
+            let mut round = links::Round::new(&scan.schema);
+            while round.len() < round_rows
+                && let Some([old, new]) = differences.try_next().await?
+            {
+                round.add(unread.spare(&old, &new)?, new);
+            }
+            if round.len() == 0 {
+                break;
+            }
+            let edits = round.with_other_names(&self.storage, &root, scanner, base).await?;
+            root = edit::apply(
+                &self.storage,
+                &root,
+                edits,
+                leaf_rows,
+                self.builder(uploads, &base.layout, true)?,
+            )
+            .await?;
+            rounds += 1;
+        }
+        if rounds > 1 {
+            let [_, new] = self.storage.unshared([&base.root, &root]).await?;
+            let wanted: HashSet<_> = new.iter().flat_map(Node::objects).collect();
+            uploads.remove_unless(|object| wanted.contains(object)).await;
+        }
+        scan.report = scanner.report();
+        Ok(root)
+    }
+
+    /// Commits what was written, or else removes it.
+    async fn conclude(
+        &self,
+        base: Option<&Version>,
+        uploads: &Uploads,
+        written: Result<(Version, Changes)>,
+    ) -> Result<Version> {
+        let error = match written {
+            Ok((version, changes)) => match self.storage.commit(base, &version, &changes).await {
+                Ok(()) => return Ok(version),
+                Err(conflict @ Error::Conflict { .. }) => conflict,
+                // A request that failed may have committed all the same.
+                Err(other) => return Err(other),
+            },
+            Err(error) => error,
+        };
+        uploads.remove_unless(|_| false).await;
+        Err(error)
+    }
+}

@@ -1,0 +1,59 @@
+//! What a scan could not read, and so cannot show to be gone.
+
+use std::collections::HashSet;
+
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::datatypes::Int64Type;
+use metafusion::{Part, Report};
+
+use crate::compare::{gone, keys, retain};
+use crate::storage::Storage;
+use crate::{Result, Version};
+
+/// Paths, each with all below it. The root is the empty text.
+pub struct Unread(HashSet<String>);
+
+impl Unread {
+    pub async fn find(storage: &Storage, base: &Version, report: &Report) -> Result<Self> {
+        let (mut paths, mut inodes) = (HashSet::new(), HashSet::new());
+        for unreadable in &report.unreadable {
+            match &unreadable.part {
+                Part::Directory(path) => {
+                    paths.insert(path.rsplit_once('/').unwrap_or_default().0.into())
+                }
+                Part::Inode(number) => inodes.insert(i64::from(*number)),
+            };
+        }
+        let ino = base.layout.schema()?.index_of("ino").ok().filter(|_| !inodes.is_empty());
+        // Nothing says where these were.
+        if report.skipped_records > 0 || report.unreadable_count > report.unreadable.len() as u64 {
+            paths.insert(String::new());
+        } else if let Some(ino) = ino {
+            // Another MDT's inode of the same number is spared too, as devices change their names.
+            for leaf in storage.leaves(&base.root, |_| true).await? {
+                let rows = storage.columns(&leaf.body, &[0, ino]).await?;
+                let named = keys(&rows)
+                    .iter()
+                    .flatten()
+                    .zip(rows.column(1).as_primitive::<Int64Type>().values());
+                paths.extend(
+                    named
+                        .filter(|it| inodes.contains(it.1))
+                        .map(|it| it.0.trim_end_matches('/').into()),
+                );
+            }
+        }
+        Ok(Self(paths))
+    }
+
+    pub fn covers(&self, path: &str) -> bool {
+        let mut ends = path.match_indices('/').map(|(at, _)| at).chain([path.len()]);
+        !self.0.is_empty() && ends.any(|end| self.0.contains(&path[..end]))
+    }
+
+    /// The `old` rows, without those that are missing from `new` only for not having been read.
+    pub fn spare(&self, old: &RecordBatch, new: &RecordBatch) -> Result<RecordBatch> {
+        let is_gone = gone(old, new);
+        retain(old, |at| !is_gone[at] || !self.covers(keys(old).value(at)))
+    }
+}

@@ -1,0 +1,136 @@
+//! Where a snapshot's rows come from, in a form that a store can record.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::prelude::SessionContext;
+use metafusion::{FilesTable, Globs, Gufi, Listing, LustreTable, Table, Walk};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, Store};
+
+/// A source of the `files` table. It holds no credentials.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[allow(missing_docs)]
+pub enum Source {
+    /// All the MDTs of a Lustre file system.
+    Mdt { devices: Vec<PathBuf> },
+    /// A GUFI index, or its traces.
+    Gufi { path: PathBuf, skip_bad_records: bool },
+    /// A text listing, and a preset's name or a description of its columns.
+    Listing { location: String, layout: String, skip_bad_records: bool },
+    /// A mounted directory.
+    Dir { path: PathBuf, one_file_system: bool },
+    /// The objects under a URL.
+    Bucket { url: String },
+    /// A version of a store, by default its newest.
+    Snapshot { store: String, version: Option<u64> },
+}
+
+const STANDARD_INPUT: &str = "-";
+
+impl Source {
+    /// Its `files` table.
+    pub async fn table(&self, ctx: &SessionContext) -> Result<Arc<dyn TableProvider>> {
+        self.table_within(ctx, None).await
+    }
+
+    /// The table, which may leave out what `globs` do not match.
+    pub(crate) async fn table_within(
+        &self,
+        ctx: &SessionContext,
+        globs: Option<&Globs>,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let files: FilesTable = match self {
+            Self::Mdt { devices } => {
+                return Ok(Arc::new(LustreTable::builder(Table::Files, devices).unchecked()));
+            }
+            Self::Snapshot { store, version } => {
+                return Store::open(ctx, store)?.files(*version).await;
+            }
+            Self::Gufi { path, skip_bad_records } => {
+                Gufi::new(path).skip_bad_records(*skip_bad_records).into()
+            }
+            Self::Listing { location, layout, skip_bad_records } => {
+                let layout = layout.parse().map_err(Error::refused)?;
+                Listing::new(location, layout).skip_bad_records(*skip_bad_records).into()
+            }
+            Self::Dir { path, one_file_system } => {
+                Walk::new(path).one_file_system(*one_file_system).into()
+            }
+            Self::Bucket { url } => FilesTable::bucket(url),
+        };
+        Ok(Arc::new(globs.cloned().into_iter().fold(files, FilesTable::pruned_by)))
+    }
+
+    /// Whether it is read from standard input.
+    pub fn is_standard_input(&self) -> bool {
+        match self {
+            Self::Gufi { path, .. } => path == STANDARD_INPUT,
+            Self::Listing { location, .. } => location == STANDARD_INPUT,
+            _ => false,
+        }
+    }
+
+    /// Whether a path that it lacks is surely gone. An export may cover only a part.
+    pub(crate) fn is_whole(&self) -> bool {
+        !matches!(self, Self::Listing { .. })
+    }
+
+    /// The same source with each local path changed.
+    pub(crate) fn map_paths(
+        mut self,
+        change: impl Fn(&Path) -> std::io::Result<PathBuf>,
+    ) -> Result<Self> {
+        let change = |path: &Path| {
+            let changed = change(path)
+                .map_err(|cause| Error::refused(format!("{}: {cause}", path.display())))?;
+            let not_text = |_| {
+                Error::refused(format!("{}: a store records only paths in UTF-8", path.display()))
+            };
+            changed.into_os_string().into_string().map_err(not_text)
+        };
+        match &mut self {
+            Self::Mdt { devices } => {
+                *devices =
+                    devices.iter().map(|it| Ok(change(it)?.into())).collect::<Result<_>>()?;
+            }
+            Self::Gufi { path, .. } | Self::Dir { path, .. } => *path = change(path)?.into(),
+            Self::Listing { location, .. } | Self::Snapshot { store: location, .. }
+                if !location.contains("://") =>
+            {
+                *location = change(location.as_ref())?;
+            }
+            _ => {}
+        }
+        Ok(self)
+    }
+
+    /// The source as it can be found again from any directory.
+    pub(crate) fn absolute(self) -> Result<Self> {
+        if self.is_standard_input() {
+            Ok(self)
+        } else {
+            self.map_paths(|path| std::path::absolute(path))
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Mdt { devices } => {
+                f.write_str("mdt")?;
+                devices.iter().try_for_each(|device| write!(f, " {}", device.display()))
+            }
+            Self::Gufi { path, .. } => write!(f, "gufi {}", path.display()),
+            Self::Listing { location, .. } => write!(f, "listing {location}"),
+            Self::Dir { path, .. } => write!(f, "dir {}", path.display()),
+            Self::Bucket { url } => write!(f, "bucket {url}"),
+            Self::Snapshot { store, .. } => write!(f, "snapshot {store}"),
+        }
+    }
+}

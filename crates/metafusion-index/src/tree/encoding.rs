@@ -1,0 +1,121 @@
+//! Rows as Parquet, and remainders as Arrow streams.
+
+use bytes::Bytes;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchReader};
+use datafusion::arrow::compute::concat_batches;
+use datafusion::arrow::ipc::CompressionType;
+use datafusion::arrow::ipc::reader::StreamReader;
+use datafusion::arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
+use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
+use datafusion::parquet::arrow::{ArrowWriter, ProjectionMask};
+use datafusion::parquet::basic::{Compression, ZstdLevel};
+use datafusion::parquet::file::properties::{
+    EnabledStatistics, WriterProperties, WriterPropertiesBuilder, WriterVersion,
+};
+
+use crate::Result;
+
+const GROUP_ROWS: usize = 1 << 15;
+const MIN_COMPRESSED_ROWS: usize = 128;
+const MIN_COMPRESSED_BYTES: usize = 32 << 10;
+/// The columns whose values seldom repeat. Differences serve them better than a dictionary.
+const VARIED: [&str; 15] = [
+    "path",
+    "name",
+    "raw_path",
+    "fid",
+    "size",
+    "blocks",
+    "atime",
+    "mtime",
+    "ctime",
+    "btime",
+    "ino",
+    "client_ino",
+    "som_size",
+    "etag",
+    "target",
+];
+
+fn properties() -> WriterPropertiesBuilder {
+    WriterProperties::builder()
+        .set_writer_version(WriterVersion::PARQUET_2_0)
+        .set_max_row_group_row_count(Some(GROUP_ROWS))
+        .set_data_page_row_count_limit(GROUP_ROWS)
+        .set_write_batch_size(8192)
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_offset_index_disabled(true)
+        // Paths differ only after their first 64 bytes, which is all that is kept by default.
+        .set_statistics_truncate_length(Some(512))
+}
+
+fn encode(rows: &RecordBatch, properties: WriterPropertiesBuilder) -> Result<Vec<u8>> {
+    // Setting up zstd costs more than writing a column that is short, or is a few short values.
+    let gains = |name: &str, column: &ArrayRef| {
+        let (known, text) = (column.len() - column.null_count(), column.as_string_opt::<i32>());
+        let is_long_text = text.is_some_and(|it| it.value_data().len() > 16 * known);
+        known >= MIN_COMPRESSED_ROWS && (VARIED.contains(&name) || is_long_text)
+    };
+    let names = rows.schema_ref().fields().iter().map(|field| field.name().as_str());
+    let properties = names.zip(rows.columns()).filter(|it| gains(it.0, it.1)).fold(
+        properties,
+        |properties, (name, _)| {
+            properties.set_column_compression(name.into(), Compression::ZSTD(ZstdLevel::default()))
+        },
+    );
+    let options = ArrowWriterOptions::new()
+        .with_properties(properties.build())
+        .with_skip_arrow_metadata(true);
+    let mut writer = ArrowWriter::try_new_with_options(Vec::new(), rows.schema(), options)?;
+    writer.write(rows)?;
+    Ok(writer.into_inner()?)
+}
+
+/// The same rows always give the same bytes.
+pub fn encode_files(rows: &RecordBatch) -> Result<Vec<u8>> {
+    let mut properties = VARIED
+        .iter()
+        .fold(properties(), |it, &name| it.set_column_dictionary_enabled(name.into(), false));
+    if rows["fid"].null_count() < rows.num_rows() {
+        properties = properties
+            .set_column_bloom_filter_fpp("fid".into(), 0.05)
+            .set_column_bloom_filter_max_ndv("fid".into(), rows.num_rows().min(GROUP_ROWS) as u64);
+    }
+    encode(rows, properties)
+}
+
+pub fn encode_aggregates(rows: &RecordBatch) -> Result<Vec<u8>> {
+    encode(rows, properties().set_dictionary_enabled(false))
+}
+
+/// The columns at `positions`, or all.
+pub fn decode_parquet(bytes: Bytes, positions: Option<&[usize]>) -> Result<RecordBatch> {
+    let builder = ParquetRecordBatchReaderBuilder::try_new(bytes)?;
+    let mask =
+        positions.map(|it| ProjectionMask::roots(builder.parquet_schema(), it.iter().copied()));
+    whole(
+        builder
+            .with_projection(mask.unwrap_or(ProjectionMask::all()))
+            .with_batch_size(usize::MAX)
+            .build()?,
+    )
+}
+
+fn whole(reader: impl RecordBatchReader) -> Result<RecordBatch> {
+    let schema = reader.schema();
+    Ok(concat_batches(&schema, &reader.collect::<Result<Vec<_>, _>>()?)?)
+}
+
+pub fn encode_remainder(cells: &RecordBatch) -> Result<Vec<u8>> {
+    let is_large = cells.get_array_memory_size() > MIN_COMPRESSED_BYTES;
+    let options = IpcWriteOptions::try_new(8, false, datafusion::arrow::ipc::MetadataVersion::V5)?;
+    let options = options.try_with_compression(is_large.then_some(CompressionType::ZSTD))?;
+    let mut writer = StreamWriter::try_new_with_options(Vec::new(), cells.schema_ref(), options)?;
+    writer.write(cells)?;
+    Ok(writer.into_inner()?)
+}
+
+pub fn decode_remainder(bytes: &[u8]) -> Result<RecordBatch> {
+    whole(StreamReader::try_new(bytes, None)?)
+}

@@ -1,0 +1,168 @@
+//! The tree of a version. Its leaves are Parquet files of rows, in the order of their paths.
+
+mod build;
+mod cut;
+mod encoding;
+mod make;
+
+use std::collections::{BTreeMap, HashSet};
+
+use datafusion::arrow::array::RecordBatch;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use serde::{Deserialize, Serialize};
+
+pub use self::build::Builder;
+pub use self::cut::{Cutter, leaf_rows, split_evenly};
+use self::encoding::decode_parquet;
+use crate::Result;
+use crate::storage::{IN_FLIGHT, Object, Storage};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Node {
+    /// 0 for a leaf.
+    pub height: usize,
+    /// A leaf's rows, or the list of a branch's children.
+    pub body: Object,
+    /// The rows of the index for the directories that lie wholly here, but in no one child.
+    pub aggregates: Option<Object>,
+    /// What it adds to the other rows of the index. Left out if reading the files is as cheap.
+    pub remainder: Option<Object>,
+    pub children: usize,
+    pub rows: u64,
+    pub directories: u64,
+    /// Of all the objects here and below.
+    pub stored_bytes: u64,
+    /// The least and greatest value of some columns, unless they are all NULL.
+    pub texts: BTreeMap<String, [String; 2]>,
+    pub numbers: BTreeMap<String, [i64; 2]>,
+}
+
+impl Node {
+    /// The first and last path. Only the root of an empty store has none.
+    pub fn paths(&self) -> [&str; 2] {
+        self.texts.get("path").map_or([""; 2], |range| range.each_ref().map(String::as_str))
+    }
+
+    /// Whether a path here can start with `prefix`.
+    pub fn may_start_with(&self, prefix: &str) -> bool {
+        let [first, last] = self.paths();
+        prefix <= last && (first <= prefix || first.starts_with(prefix))
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+        [&self.body].into_iter().chain(&self.aggregates).chain(&self.remainder)
+    }
+}
+
+impl Storage {
+    pub async fn children(&self, branch: &Node) -> Result<Vec<Node>> {
+        let children: Vec<Node> = self.read_json(&branch.body).await?;
+        match children.iter().all(|child| child.height + 1 == branch.height) {
+            true => Ok(children),
+            false => Err(self.damage(&branch.body.name, "its children have the wrong height")),
+        }
+    }
+
+    async fn level_below(&self, branches: &[Node]) -> Result<Vec<Node>> {
+        let lists: Vec<_> = branches.iter().map(|branch| self.children(branch)).collect();
+        futures::stream::iter(lists).buffered(IN_FLIGHT).try_concat().await
+    }
+
+    /// The root, and level by level the nodes that `choose` keeps among the children of those kept.
+    /// The leaves come last, in order.
+    pub async fn nodes(
+        &self,
+        root: &Node,
+        mut choose: impl FnMut(&mut Vec<Node>) -> Result<()>,
+    ) -> Result<Vec<Node>> {
+        let (mut all, mut level) = (Vec::new(), vec![root.clone()]);
+        while level.first().is_some_and(|node| node.height > 0) {
+            let mut below = self.level_below(&level).await?;
+            choose(&mut below)?;
+            all.append(&mut level);
+            level = below;
+        }
+        all.append(&mut level);
+        Ok(all)
+    }
+
+    /// The leaves, in order, for which `is_wanted` holds all the way down.
+    pub async fn leaves(
+        &self,
+        root: &Node,
+        is_wanted: impl Fn(&Node) -> bool,
+    ) -> Result<Vec<Node>> {
+        let choose = |level: &mut Vec<Node>| {
+            level.retain(&is_wanted);
+            Ok(())
+        };
+        Ok(leaves_among(self.nodes(root, choose).await?))
+    }
+
+    /// For each of two trees, the nodes that the other lacks. What they share is not read.
+    pub async fn unshared(&self, roots: [&Node; 2]) -> Result<[Vec<Node>; 2]> {
+        let (mut levels, mut found) =
+            (roots.map(|root| vec![root.clone()]), [Vec::new(), Vec::new()]);
+        for height in (0..=roots[0].height.max(roots[1].height)).rev() {
+            let identity = |node: &Node| node.objects().cloned().collect::<Vec<_>>();
+            let known =
+                levels.each_ref().map(|level| level.iter().map(identity).collect::<HashSet<_>>());
+            for side in [0, 1].into_iter().filter(|&side| roots[side].height >= height) {
+                levels[side].retain(|node| !known[1 - side].contains(&identity(node)));
+                let below =
+                    if height > 0 { self.level_below(&levels[side]).await? } else { Vec::new() };
+                found[side].extend(std::mem::replace(&mut levels[side], below));
+            }
+        }
+        Ok(found)
+    }
+
+    /// For each of two trees, the Parquet files of rows that the other lacks, in order.
+    pub async fn unshared_leaves(&self, roots: [&Node; 2]) -> Result<[Vec<Node>; 2]> {
+        let mut leaves = self.unshared(roots).await?.map(leaves_among);
+        let known = leaves
+            .each_ref()
+            .map(|it| it.iter().map(|leaf| leaf.body.clone()).collect::<HashSet<_>>());
+        (0..2).for_each(|side| leaves[side].retain(|leaf| !known[1 - side].contains(&leaf.body)));
+        Ok(leaves)
+    }
+
+    /// All the rows of a Parquet object, once it has passed its checksum.
+    pub async fn rows(&self, object: &Object) -> Result<RecordBatch> {
+        decode_parquet(self.read(object).await?, None)
+            .map_err(|cause| self.damage(&object.name, cause))
+    }
+
+    /// The same, but only the columns at `positions`.
+    pub async fn columns(&self, object: &Object, positions: &[usize]) -> Result<RecordBatch> {
+        decode_parquet(self.read(object).await?, Some(positions))
+            .map_err(|cause| self.damage(&object.name, cause))
+    }
+
+    /// The rows of each object in turn. A few are read ahead, on other threads.
+    pub fn rows_of(&self, objects: Vec<Object>) -> BoxStream<'static, Result<RecordBatch>> {
+        let storage = self.clone();
+        let read = move |object: Object| {
+            let storage = storage.clone();
+            let task = datafusion::common::runtime::SpawnedTask::spawn(async move {
+                storage.rows(&object).await
+            });
+            async move { task.join_unwind().await? }
+        };
+        futures::stream::iter(objects).map(read).buffered(2).boxed()
+    }
+}
+
+pub fn leaves_among(mut nodes: Vec<Node>) -> Vec<Node> {
+    nodes.retain(|node| node.height == 0);
+    nodes
+}
+
+pub fn bodies(nodes: Vec<Node>) -> Vec<Object> {
+    nodes.into_iter().map(|node| node.body).collect()
+}
+
+pub fn aggregates(nodes: Vec<Node>) -> Vec<Object> {
+    nodes.into_iter().filter_map(|node| node.aggregates).collect()
+}

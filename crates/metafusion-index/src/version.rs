@@ -1,0 +1,135 @@
+//! What a commit records.
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use datafusion::arrow::array::{
+    ArrayRef, Int64Array, ListBuilder, RecordBatch, StringArray, StringBuilder,
+    TimestampMicrosecondArray,
+};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use metafusion::Aggregate;
+use serde::{Deserialize, Serialize};
+
+use crate::tree::Node;
+use crate::{Error, Result, Source};
+
+/// The format of the stores that this release writes. It reads this one and all before it.
+pub const FORMAT: u64 = 1;
+
+/// What made a version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Operation {
+    /// The first scan.
+    Create,
+    /// A later scan.
+    Refresh,
+    /// The version with this number was made the newest.
+    Restore(u64),
+}
+
+/// One version of a store.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Version {
+    /// The first is 0.
+    #[serde(skip)]
+    pub number: u64,
+    /// What made it.
+    pub operation: Operation,
+    /// When that began.
+    pub time: DateTime<Utc>,
+    /// What was scanned.
+    pub source: Source,
+    /// The part that was scanned, or none for all.
+    pub scan_patterns: Vec<String>,
+    /// How many rows the scan gave.
+    pub rows_scanned: u64,
+    /// How many inodes, directories or records it could not read.
+    pub unreadable: u64,
+    /// What else the scan had to say.
+    pub notices: Vec<String>,
+    /// The same in every version of a store, and of its backups.
+    pub(crate) store_id: String,
+    pub(crate) layout: Layout,
+    pub(crate) root: Node,
+}
+
+/// What all the files of a version share.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Layout {
+    /// The name and Arrow type of each, and whether it can be NULL.
+    pub columns: Vec<(String, String, bool)>,
+    pub sketch: String,
+    pub max_depth: usize,
+    pub as_of: DateTime<Utc>,
+}
+
+impl Layout {
+    pub fn columns_of(schema: &Schema) -> Vec<(String, String, bool)> {
+        schema
+            .fields()
+            .iter()
+            .map(|it| (it.name().clone(), it.data_type().to_string(), it.is_nullable()))
+            .collect()
+    }
+
+    pub fn schema(&self) -> Result<SchemaRef> {
+        let field = |(name, data_type, is_nullable): &(String, String, bool)| {
+            Ok(Field::new(name, data_type.parse()?, *is_nullable))
+        };
+        Ok(Schema::new(self.columns.iter().map(field).collect::<Result<Vec<_>>>()?).into())
+    }
+
+    pub fn aggregate(&self) -> Result<Aggregate> {
+        let sketch = self.sketch.parse().map_err(Error::refused)?;
+        Ok(Aggregate::default().sketch(sketch).max_depth(self.max_depth).as_of(self.as_of))
+    }
+}
+
+impl Version {
+    /// How many rows it has: one for each path.
+    pub fn rows(&self) -> u64 {
+        self.root.rows
+    }
+
+    /// The time from which its sketches measure ages.
+    pub fn as_of(&self) -> DateTime<Utc> {
+        self.layout.as_of
+    }
+
+    /// A row for each of some versions.
+    pub fn table(versions: &[Self]) -> Result<RecordBatch> {
+        let count = |count: fn(&Self) -> u64| -> ArrayRef {
+            Arc::new(Int64Array::from_iter_values(
+                versions.iter().map(|it| count(it).cast_signed()),
+            ))
+        };
+        let text = |text: fn(&Self) -> String| -> ArrayRef {
+            Arc::new(StringArray::from_iter_values(versions.iter().map(text)))
+        };
+        let times = versions.iter().map(|it| it.time.timestamp() * 1_000_000);
+        let times = TimestampMicrosecondArray::from_iter_values(times)
+            .with_data_type(metafusion::schema::time_type());
+        let mut patterns = ListBuilder::new(StringBuilder::new());
+        versions.iter().for_each(|it| patterns.append_value(it.scan_patterns.iter().map(Some)));
+        let operation = text(|it| match it.operation {
+            Operation::Create => "create".into(),
+            Operation::Refresh => "refresh".into(),
+            Operation::Restore(version) => format!("restore {version}"),
+        });
+        Ok(RecordBatch::try_from_iter([
+            ("version", count(|it| it.number)),
+            ("time", Arc::new(times)),
+            ("operation", operation),
+            ("source", text(|it| it.source.to_string())),
+            ("scan_patterns", Arc::new(patterns.finish())),
+            ("rows", count(Self::rows)),
+            ("directories", count(|it| it.root.directories)),
+            ("rows_scanned", count(|it| it.rows_scanned)),
+            ("unreadable", count(|it| it.unreadable)),
+            ("stored_bytes", count(|it| it.root.stored_bytes)),
+        ])?)
+    }
+}

@@ -1,0 +1,30 @@
+//! What crates that add tables of their own, such as `metafusion-index`, build on.
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use datafusion::error::Result;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::prelude::SessionContext;
+use object_store::ObjectStore;
+
+pub use crate::arguments::{Arguments, TableFunction};
+pub use crate::constraint::stands_alone;
+use crate::files::store::Remote;
+pub use crate::runs::sort_by_first_column;
+use crate::settings::Settings;
+
+/// The object store of a URL, and the key within it. If the session has none for the URL, one for
+/// S3 is made from the environment.
+pub fn object_store<'a>(
+    url: &'a str,
+    runtime: &RuntimeEnv,
+) -> Result<(Arc<dyn ObjectStore>, &'a str)> {
+    let remote = Remote::connect(url, runtime)?;
+    Ok((Arc::clone(&remote.store), remote.key(url)))
+}
+
+/// The session's `metafusion.as_of`, or else the last midnight UTC.
+pub fn reference_time(ctx: &SessionContext) -> DateTime<Utc> {
+    Settings::of(ctx.state_ref().read().config_options()).reference_time()
+}
