@@ -1,5 +1,7 @@
 //! `metafusion aggregate`.
 
+use std::path::PathBuf;
+
 use chrono::{DateTime, Utc};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
@@ -8,7 +10,7 @@ use datafusion::prelude::SessionContext;
 use indicatif::ProgressBar;
 use metafusion::sketch::Kind;
 use metafusion::{AgeBands, AgeBy, Aggregate};
-use metafusion_index::Settings;
+use metafusion_index::{Settings, Source};
 
 use crate::arguments::parse_time;
 use crate::export::Target;
@@ -30,8 +32,14 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     ages: Option<Target>,
 
-    /// The ages at which the bands meet
-    #[arg(long, value_name = "DAYS", requires = "ages", value_delimiter = ',', default_values_t = AgeBands::DEFAULT_DAYS)]
+    /// The ages at which the bands meet, with commas between
+    #[arg(
+        long,
+        value_name = "DAYS",
+        requires = "ages",
+        value_delimiter = ',',
+        default_value = "30,90,180,365,730,1825"
+    )]
     age_bands: Vec<u32>,
 
     /// The time that gives a file its age
@@ -81,12 +89,30 @@ impl IndexOptions {
 }
 
 impl Arguments {
+    fn check_targets(&self) -> Result<()> {
+        let listing = if let Source::Listing { location, .. } = self.source.required() {
+            Some(PathBuf::from(location))
+        } else {
+            None
+        };
+        let mut taken = Vec::from_iter(listing.as_deref());
+        for target in self.output.iter().chain(&self.ages) {
+            if taken.iter().any(|path| target.is(path)) {
+                return Err(plan_datafusion_err!(
+                    "{} is the source, or the other output",
+                    target.path().display()
+                )
+                .into());
+            }
+            taken.push(target.path());
+        }
+        Ok(())
+    }
+
     pub async fn run(self, ctx: SessionContext, format: Format, bar: ProgressBar) -> Result<()> {
         let mut aggregate = self.index.aggregate();
-        if let Some(ages) = &self.ages {
-            if self.output.as_ref().is_some_and(|output| output.path() == ages.path()) {
-                return Err(plan_datafusion_err!("--ages and --output name the same file").into());
-            }
+        self.check_targets()?;
+        if self.ages.is_some() {
             let by =
                 [AgeBy::LastUse, AgeBy::Atime, AgeBy::Mtime, AgeBy::Ctime][self.age_by as usize];
             aggregate = aggregate.ages(AgeBands::new(by, self.age_bands)?);
@@ -98,14 +124,15 @@ impl Arguments {
         let tables =
             aggregate.scan(ctx.read_table(self.source.required().table(&ctx).await?)?).await?;
         if let Some((draft, rows)) = ages.as_ref().zip(tables.ages) {
-            draft.write(rows).await?;
+            draft.write(rows, &ctx).await?;
         }
         match &index {
-            Some(draft) => draft.write(tables.index).await?,
+            Some(draft) => draft.write(tables.index, &ctx).await?,
             None => {
                 // Printing ends early if the reader has seen enough.
                 ages.into_iter().try_for_each(|draft| draft.publish())?;
-                return output::print(tables.index, format, bar).await;
+                return output::print(tables.index.execute_stream().await?, &ctx, format, bar)
+                    .await;
             }
         }
         index.into_iter().chain(ages).try_for_each(|draft| draft.publish())

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::output::{self, Format};
 
 const LISTED: [&str; 8] =
-    ["change", "path", "old_path", "type", "uid", "size_delta", "inode_delta", "changed_columns"];
+    ["path", "change", "old_path", "type", "uid", "size_delta", "inode_delta", "changed_columns"];
 
 #[derive(Args)]
 pub struct Arguments {
@@ -40,12 +40,10 @@ impl Arguments {
         let changes =
             ctx.read_table(Store::open(&ctx, &self.store)?.diff(self.a, self.b).await?)?;
         let rows = match self.by.is_empty() {
-            true => {
-                changes.select_columns(&LISTED)?.sort_by(vec![ident("path"), ident("change")])?
-            }
-            false => self.sums(changes)?,
+            true => metafusion::extension::sorted(changes.select_columns(&LISTED)?).await?,
+            false => self.sums(changes)?.execute_stream().await?,
         };
-        output::print(rows, format, bar).await
+        output::print(rows, &ctx, format, bar).await
     }
 
     fn sums(&self, changes: DataFrame) -> Result<DataFrame> {
@@ -61,6 +59,7 @@ impl Arguments {
         let order = [ident("bytes").sort(false, false)]
             .into_iter()
             .chain(keys.iter().map(|it| it.clone().sort(true, false)));
-        Ok(rows.aggregate(keys.clone(), amounts)?.sort(order.collect())?)
+        let rows = if keys.len() == 1 { rows.aggregate(keys.clone(), amounts)? } else { rows };
+        Ok(rows.sort(order.collect())?)
     }
 }

@@ -6,11 +6,15 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use datafusion::dataframe::{DataFrame, DataFrameWriteOptions};
+use datafusion::prelude::SessionContext;
 use tempfile::TempDir;
 use url::Url;
 
 use crate::output::{self, Format};
 use crate::{Error, Result};
+
+/// A row group is held in memory, and these rows are wide.
+const GROUP_ROWS: usize = 1 << 14;
 
 #[derive(Clone)]
 pub struct Target {
@@ -44,6 +48,17 @@ pub struct Draft {
 }
 
 impl Target {
+    /// Whether it is this file, under any name. Neither need exist.
+    pub fn is(&self, other: &Path) -> bool {
+        let place = |path: &Path| {
+            let path = std::path::absolute(path).ok()?;
+            path.canonicalize()
+                .ok()
+                .or_else(|| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
+        };
+        self.path == other || place(&self.path).is_some_and(|it| Some(it) == place(other))
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -74,17 +89,21 @@ impl Draft {
         self.folder.path().join("draft")
     }
 
-    pub async fn write(&self, rows: DataFrame) -> Result<()> {
+    pub async fn write(&self, rows: DataFrame, ctx: &SessionContext) -> Result<()> {
         let failed = |cause| self.target.failed(cause);
         if let Some(format) = self.target.format {
             let mut file = std::fs::File::create(self.path()).map_err(failed)?;
-            return output::write_with(rows, format, |text| file.write_all(text).map_err(failed))
-                .await;
+            return output::write_with(rows.execute_stream().await?, ctx, format, |text| {
+                file.write_all(text).map_err(failed)
+            })
+            .await;
         }
         // In a path, DataFusion would take `[` or `*` for a pattern.
         let url = Url::from_file_path(self.path()).expect("the folder's path is absolute");
         let options = DataFrameWriteOptions::new().with_single_file_output(true);
-        Ok(rows.write_parquet(url.as_str(), options, None).await.map(drop)?)
+        let mut parquet = ctx.state().default_table_options().parquet;
+        parquet.global.max_row_group_size = GROUP_ROWS;
+        Ok(rows.write_parquet(url.as_str(), options, Some(parquet)).await.map(drop)?)
     }
 
     /// Replaces the target, and keeps its permissions.

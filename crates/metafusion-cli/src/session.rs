@@ -168,5 +168,5 @@ async fn execute(
     if is_silent || frame.schema().fields().is_empty() {
         return Ok(frame.collect().await.map(drop)?);
     }
-    output::print(frame, format, bar).await
+    output::print(frame.execute_stream().await?, &ctx, format, bar).await
 }

@@ -71,7 +71,7 @@ impl Store {
             }
             outcome.map(drop)
         };
-        let copies: Vec<_> = missing.into_iter().map(|object| copy(object)).collect();
+        let copies: Vec<_> = missing.into_iter().map(copy).collect();
         futures::stream::iter(copies).buffer_unordered(IN_FLIGHT).try_collect::<()>().await?;
 
         // A version exists once its commit does, so that follows its checkpoint and all before it.

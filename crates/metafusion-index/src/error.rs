@@ -18,8 +18,8 @@ pub enum Error {
     NoStore { store: String },
     #[error("{store}: it is not empty, and nothing is overwritten")]
     NotEmpty { store: String },
-    #[error("{store}: there is no version {version}; it has {oldest} to {newest}")]
-    NoVersion { store: String, version: u64, oldest: u64, newest: u64 },
+    #[error("{store}: it has no version {version}; the newest is {newest}")]
+    NoVersion { store: String, version: u64, newest: u64 },
     #[error("{store}: it has format {format}, and this metafusion reads up to format {FORMAT}")]
     NewerFormat { store: String, format: u64 },
     #[error("{store}: version {version} was written by another program than metafusion")]

@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::Schema;
 use deltalake_core::kernel::engine::arrow_conversion::TryIntoKernel;
 use deltalake_core::kernel::transaction::TransactionError;
 use deltalake_core::kernel::{Action, Add, CommitInfo, Remove, StructType, new_metadata};
-use deltalake_core::logstore::{CommitOrBytes, commit_uri_from_version};
+use deltalake_core::logstore::{CommitOrBytes, commit_uri_from_version, get_actions};
 use deltalake_core::{DeltaTable, checkpoints};
 use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectStoreExt;
@@ -79,12 +79,10 @@ impl Storage {
         let number = if let Some(number) = number { number } else { self.newest().await? };
         let (store, path) = (self.name.to_string(), commit_path(number));
         let Some(line) = self.first_line(&path).await? else {
-            let numbers = self.numbers().await?;
-            let (oldest, newest) = (numbers[0], numbers[numbers.len() - 1]);
-            return Err(Error::NoVersion { store, version: number, oldest, newest });
+            return Err(Error::NoVersion { store, version: number, newest: self.newest().await? });
         };
         let mut action: Value =
-            serde_json::from_slice(&line).map_err(|cause| self.damage(&path, cause))?;
+            serde_json::from_slice(&line).map_err(|cause| self.damaged_commit(number, cause))?;
         let record = action
             .pointer_mut(&format!("/commitInfo/{OUR_KEY}"))
             .map(Value::take)
@@ -94,9 +92,16 @@ impl Storage {
             Some(format) if format > FORMAT => Err(Error::NewerFormat { store, format }),
             Some(_) => Ok(Version {
                 number,
-                ..serde_json::from_value(record).map_err(|it| self.damage(&path, it))?
+                ..serde_json::from_value(record).map_err(|it| self.damaged_commit(number, it))?
             }),
         }
+    }
+
+    fn damaged_commit(&self, number: u64, cause: impl std::fmt::Display) -> Error {
+        self.damage(
+            commit_path(number),
+            format!("{cause}. Copy it from a backup; or, if it is the newest, delete it"),
+        )
     }
 
     async fn first_line(&self, path: &Path) -> Result<Option<Vec<u8>>> {
@@ -118,8 +123,14 @@ impl Storage {
 
     async fn delta_table(&self, version: u64) -> Result<DeltaTable> {
         let mut table = DeltaTable::new(self.delta.clone());
-        table.load_version(version).await.map_err(|cause| self.failure(cause))?;
-        Ok(table)
+        let Err(cause) = table.load_version(version).await else { return Ok(table) };
+        // Delta does not say which commit it could not read.
+        for number in self.numbers().await?.into_iter().take_while(|&number| number <= version) {
+            let bytes = self.get(&commit_path(number)).await?.unwrap_or_default();
+            get_actions(number, &bytes)
+                .map_err(|_| self.damaged_commit(number, "it is not valid"))?;
+        }
+        Err(self.failure(cause))
     }
 
     /// The Parquet files of a version, as other engines find them.

@@ -3,12 +3,11 @@
 use std::collections::HashSet;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::prelude::DataFrame;
 use futures::{StreamExt, TryStreamExt};
-use metafusion::extension::sort_by_first_column;
+use metafusion::extension::sorted;
 use metafusion::sketch::Kind;
 
-use crate::compare::{Rows, differences, keys};
+use crate::compare::{differences, keys};
 use crate::storage::IN_FLIGHT;
 use crate::tree::{Node, leaves_among};
 use crate::{Result, Store, Version};
@@ -42,7 +41,8 @@ impl Store {
             |name: &&str| !is_repeatable && ESTIMATES.iter().any(|end| name.ends_with(end));
         let ignored: Vec<_> =
             schema.fields().iter().map(|it| it.name().as_str()).filter(is_ignored).collect();
-        let sides = [sorted(stored?).await?, sorted(fresh).await?];
+        let sides =
+            [sorted(stored?).await?, sorted(fresh).await?].map(|rows| rows.err_into().boxed());
         if let Some(sides) = differences(sides, &schema, &ignored)?.try_next().await? {
             let first = |rows: &RecordBatch| keys(rows).iter().next()?.map(String::from);
             let principal = sides.iter().find_map(first).unwrap_or_default();
@@ -59,12 +59,4 @@ impl Store {
             .try_for_each(async |_| Ok(()))
             .await
     }
-}
-
-/// The rows in the order of their first column.
-pub async fn sorted(rows: DataFrame) -> Result<Rows> {
-    let (schema, context) = (rows.schema().inner().clone(), rows.task_ctx().into());
-    let sorted =
-        sort_by_first_column(rows.execute_stream_partitioned().await?, &schema, &context).await?;
-    Ok(sorted.err_into().boxed())
 }

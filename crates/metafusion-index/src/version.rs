@@ -50,6 +50,8 @@ pub struct Version {
     pub unreadable: u64,
     /// What else the scan had to say.
     pub notices: Vec<String>,
+    /// Whether a refresh that names no source may scan this one.
+    pub(crate) is_source_reusable: bool,
     /// The same in every version of a store, and of its backups.
     pub(crate) store_id: String,
     pub(crate) layout: Layout,

@@ -1,5 +1,7 @@
 use std::str::FromStr;
 
+use chrono::DateTime;
+
 use crate::{Domain, Error, Result};
 
 /// A way to summarise values.
@@ -93,21 +95,28 @@ impl Spec {
 
     /// Fails, and says how they differ, unless the two are the same.
     pub fn check_same(&self, other: &Self) -> Result<()> {
-        if self == other {
-            return Ok(());
-        }
-        let traits = |Self { kind, accuracy, domain }: &Self| {
-            let reference = match domain {
-                Domain::Time { unit, reference } => *reference as f64 / unit.per_second() as f64,
-                _ => 0.0,
-            };
-            [kind.name().into(), domain.to_string(), accuracy.to_string(), format!("@{reference}")]
+        let differ = |what, left: &dyn ToString, right: &dyn ToString| {
+            Err(Error::Mismatch { what, left: left.to_string(), right: right.to_string() })
         };
-        let pairs = traits(self).into_iter().zip(traits(other));
-        let mut named = ["kinds", "types", "accuracies", "reference times"].into_iter().zip(pairs);
-        let (what, (left, right)) = named
-            .find(|(what, (left, right))| left != right || *what == "reference times")
-            .expect("the last always matches");
-        Err(Error::Mismatch { what, left, right })
+        match (self.domain, other.domain) {
+            _ if self == other => Ok(()),
+            _ if self.kind != other.kind => differ("kinds", &self.kind.name(), &other.kind.name()),
+            _ if self.accuracy != other.accuracy => {
+                differ("accuracies", &self.accuracy, &other.accuracy)
+            }
+            (Domain::Time { unit, reference }, Domain::Time { unit: theirs, reference: from })
+                if unit == theirs =>
+            {
+                let time = |ticks: i64| {
+                    DateTime::from_timestamp_secs(ticks / unit.per_second()).unwrap_or_default()
+                };
+                differ(
+                    "reference times",
+                    &time(reference),
+                    &format!("{}; fix one with SET metafusion.as_of", time(from)),
+                )
+            }
+            (left, right) => differ("types", &left, &right),
+        }
     }
 }

@@ -11,7 +11,7 @@ use object_store::ObjectStore;
 pub use crate::arguments::{Arguments, TableFunction};
 pub use crate::constraint::stands_alone;
 use crate::files::store::Remote;
-pub use crate::runs::sort_by_first_column;
+pub use crate::runs::{sort_by_first_column, sorted};
 use crate::settings::Settings;
 
 /// The object store of a URL, and the key within it. If the session has none for the URL, one for

@@ -9,9 +9,9 @@ use std::io::{self, IsTerminal, Write};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::dataframe::DataFrame;
 use datafusion::error::DataFusionError;
-use datafusion::physical_plan::execute_stream;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::prelude::SessionContext;
 use futures::{StreamExt, TryStreamExt};
 use indicatif::ProgressBar;
 
@@ -47,8 +47,13 @@ fn to_standard_output(text: &[u8], bar: &ProgressBar) -> Result<()> {
     out.write_all(text).and_then(|()| out.flush()).map_err(Error::Output)
 }
 
-pub async fn print(rows: DataFrame, format: Format, bar: ProgressBar) -> Result<()> {
-    write_with(rows, format, |text| to_standard_output(text, &bar)).await
+pub async fn print(
+    rows: SendableRecordBatchStream,
+    ctx: &SessionContext,
+    format: Format,
+    bar: ProgressBar,
+) -> Result<()> {
+    write_with(rows, ctx, format, |text| to_standard_output(text, &bar)).await
 }
 
 /// Prints a few rows that need no plan.
@@ -66,14 +71,12 @@ pub fn print_batch(rows: &RecordBatch, format: Format, bar: &ProgressBar) -> Res
 
 /// Gives `write` the text of the rows, a piece at a time.
 pub async fn write_with(
-    rows: DataFrame,
+    mut batches: SendableRecordBatchStream,
+    ctx: &SessionContext,
     format: Format,
     mut write: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
-    let (state, plan) = rows.into_parts();
-    let plan = state.create_physical_plan(&plan).await?;
-    let (schema, threads) = (plan.schema(), state.config().target_partitions());
-    let mut batches = execute_stream(plan, state.task_ctx())?;
+    let (schema, threads) = (batches.schema(), ctx.state_ref().read().config().target_partitions());
     if format == Format::Table {
         let mut printer = TablePrinter::new(&schema);
         while let Some(batch) = batches.try_next().await? {

@@ -51,6 +51,24 @@ fn a_failure_leaves_the_old_index() {
 }
 
 #[test]
+fn an_empty_name_is_not_the_root_and_the_source_is_not_overwritten() {
+    let folder = tempfile::tempdir().unwrap();
+    let [listing, alias] =
+        ["in.csv", "./in.csv"].map(|name| folder.path().join(name).to_str().unwrap().to_owned());
+    fs::write(&listing, "1,/a\n2,//x/y\n").unwrap();
+    let arguments =
+        ["aggregate", "--listing", &listing, "--layout", "size,path", "--format", "csv"];
+    assert!(run(&[&arguments[..], &["-o", &alias]].concat()).stderr.contains("is the source"));
+    let rows = run(&arguments).stdout;
+    assert!(
+        rows.lines()
+            .skip(1)
+            .map(|it| it.split(',').next().unwrap())
+            .eq(["dir:://x", "dir:://", "dir::/"])
+    );
+}
+
+#[test]
 fn wrong_options_are_usage_errors() {
     for (arguments, hint) in [
         (&["aggregate"][..], "--mdt"),

@@ -1,5 +1,5 @@
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -30,7 +30,7 @@ fn a_night_of_work() {
     succeeded(run_with_input(&create, "1,7,100,5,/a/x\n2,7,10,5,/a/y\n3,8,1,5,/b/z\n"));
     assert_eq!(fs::metadata(store).unwrap().permissions().mode() & 0o777, 0o700);
     assert!(run(&create).stderr.contains("not empty"));
-    assert!(run(&["snapshot", "refresh", store]).stderr.contains("standard input"));
+    assert!(run(&["snapshot", "refresh", store]).stderr.contains("name the source"));
 
     let refresh = [
         &["snapshot", "refresh", store, "--scan-pattern", "/a", "--scan-pattern", "/c/*"][..],
@@ -40,12 +40,16 @@ fn a_night_of_work() {
     succeeded(run_with_input(&refresh, "1,7,100,5,/c/x\n2,7,30,6,/a/y\n4,9,4,7,/elsewhere\n"));
     assert_eq!(
         csv(&["diff", store]),
-        "change,path,old_path,type,uid,size_delta,inode_delta,changed_columns\n\
-         changed,/a/y,/a/y,,7,20,0,\"[\"\"size\"\",\"\"mtime\"\"]\"\nmoved,/c/x,/a/x,,7,0,0,[]\n"
+        "path,change,old_path,type,uid,size_delta,inode_delta,changed_columns\n\
+         /a/y,changed,/a/y,,7,20,0,\"[\"\"size\"\",\"\"mtime\"\"]\"\n/c/x,moved,/a/x,,7,0,0,[]\n"
     );
     assert_eq!(
         csv(&["diff", store, "0", "1", "--by", "dir"]),
         "dir,bytes,allocated,inodes,moved_bytes,moved_inodes,unknown_sizes\n/a,20,,0,-100,-1,0\n/c,0,,0,100,1,0\n"
+    );
+    assert!(
+        csv(&["diff", store, "--by", "dir,owner"])
+            .ends_with("\n/a,7,20,,0,-100,-1,0\n/c,7,0,,0,100,1,0\n")
     );
     let total = "SELECT size_total FROM aggregates WHERE principal = 'dir::/'";
     assert_eq!(csv(&["--snapshot", store, "-c", total]), "size_total\n131\n");
@@ -147,4 +151,39 @@ fn python_reads_each_version_from_a_folder_and_from_a_bucket() {
     compare("s3://tests/backup", "1");
     let found = Command::new("grep").args(["-rq", "dummy", &local]).status().unwrap();
     assert_eq!(found.code(), Some(1), "the store holds a key");
+}
+
+#[test]
+fn a_directory_that_cannot_be_read_or_searched_keeps_its_rows() {
+    let folder = tempfile::tempdir().unwrap();
+    let set_mode = |path: &std::path::Path, mode| {
+        fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap()
+    };
+    let directory = folder.path().join("tree/a");
+    fs::create_dir_all(&directory).unwrap();
+    ["a/f", "g"]
+        .iter()
+        .for_each(|name| fs::write(folder.path().join("tree").join(name), "12345").unwrap());
+    // Root reads everything, unless it gives that up.
+    let is_root = folder.path().metadata().unwrap().uid() == 0;
+    let work = |arguments: &[&str]| {
+        let mut command = Command::new(if is_root { "setpriv" } else { "env" });
+        command.args(is_root.then_some("--bounding-set=-dac_override,-dac_read_search"));
+        outcome_of(
+            command.arg(env!("CARGO_BIN_EXE_metafusion")).args(arguments).current_dir(&folder),
+            "",
+        )
+    };
+    succeeded(work(&["snapshot", "create", "store", "--dir", "tree"]));
+    for mode in [0o000, 0o444] {
+        set_mode(&directory, mode);
+        let outcome = work(&["snapshot", "refresh", "store"]);
+        set_mode(&directory, 0o755);
+        assert!(outcome.status == 1 && outcome.stderr.contains("tree/a/"), "{}", outcome.stderr);
+        let sql = "SELECT size FROM files WHERE path = '/a/f'";
+        assert_eq!(
+            succeeded(work(&["--snapshot", "store", "--format", "csv", "-c", sql])),
+            "size\n5\n"
+        );
+    }
 }

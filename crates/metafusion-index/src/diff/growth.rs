@@ -1,6 +1,7 @@
 //! Sums a diff by directory and owner.
 
-use datafusion::prelude::DataFrame;
+use datafusion::functions_aggregate::expr_fn::sum;
+use datafusion::prelude::{DataFrame, ident, lit, make_array};
 
 use crate::Result;
 
@@ -20,12 +21,9 @@ pub fn growth(diff: DataFrame, depth: usize) -> Result<DataFrame> {
     };
     let wide = |number: &str| format!("CAST({number} AS DECIMAL(38, 0))");
     // Each change is seen twice: where it is now, and where its inode was counted.
-    let sides = diff
-        .clone()
-        .with_column("sign", diff.parse_sql_expr("make_array(1, -1)")?)?
-        .unnest_columns(&["sign"])?;
-    let sides =
-        sides.clone().filter(sides.parse_sql_expr("sign = 1 OR counted_path IS NOT NULL")?)?;
+    let signs = make_array(vec![lit(1_i64), lit(-1_i64)]);
+    let sides = diff.with_column("sign", signs)?.unnest_columns(&["sign"])?;
+    let sides = sides.filter(ident("sign").eq(lit(1)).or(ident("counted_path").is_not_null()))?;
     let sides = sides.select_exprs(&[
         &format!("{} AS dir", directory("CASE sign WHEN 1 THEN path ELSE counted_path END")),
         "CASE sign WHEN 1 THEN uid ELSE counted_uid END AS owner",
@@ -37,12 +35,8 @@ pub fn growth(diff: DataFrame, depth: usize) -> Result<DataFrame> {
         "CAST(sign = 1 AND size_delta IS NULL AS BIGINT) AS unknown_sizes",
     ])?;
     let amounts = ["bytes", "allocated", "inodes", "moved_bytes", "moved_inodes", "unknown_sizes"];
-    let parse = |sql: &str| sides.parse_sql_expr(sql);
-    let sums = amounts
-        .iter()
-        .map(|name| Ok(parse(&format!("sum({name})"))?.alias(*name)))
-        .collect::<Result<_>>()?;
-    let sums = sides.clone().aggregate(vec![parse("dir")?, parse("owner")?.alias("uid")], sums)?;
-    let has_any = sums.parse_sql_expr(&amounts.map(|name| format!("{name} <> 0")).join(" OR "))?;
-    Ok(sums.filter(has_any)?)
+    let sums = amounts.map(|name| sum(ident(name)).alias(name)).into();
+    let has_any =
+        amounts.into_iter().fold(lit(false), |any, name| any.or(ident(name).not_eq(lit(0))));
+    Ok(sides.aggregate(vec![ident("dir"), ident("owner").alias("uid")], sums)?.filter(has_any)?)
 }

@@ -43,10 +43,17 @@ pub async fn table(
     b: Option<u64>,
 ) -> Result<Arc<dyn TableProvider>> {
     let new = storage.version(b).await?;
-    let only = || {
-        Error::refused(format!("{}: there is no version before 0 to compare it with", storage.name))
+    let a = match a {
+        None => storage.numbers().await?.into_iter().rfind(|&number| number < new.number),
+        given => given,
     };
-    let old = storage.version(Some(a.or(new.number.checked_sub(1)).ok_or_else(only)?)).await?;
+    let only = || {
+        Error::refused(format!(
+            "{}: it has no version before {} to compare with",
+            storage.name, new.number
+        ))
+    };
+    let old = storage.version(Some(a.ok_or_else(only)?)).await?;
     let columns = shared_columns([&old, &new])?;
     let diff = Diff {
         storage: storage.clone(),

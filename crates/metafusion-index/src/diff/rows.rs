@@ -74,15 +74,17 @@ pub fn describe(
     let delta = |name, pair: &Pair| {
         amount(new, name, now_counted(pair))?.checked_sub(amount(old, name, pair.counted)?)
     };
-    let amounts: [&dyn Fn(&Pair) -> Option<i64>; 4] = [
-        &|pair| pair.counted.and_then(|at| amount(old, "size", Some(at))),
-        &|pair| delta("size", pair),
-        &|pair| delta("blocks", pair)?.checked_mul(512),
-        &|pair| Some(i64::from(now_counted(pair).is_some()) - i64::from(pair.counted.is_some())),
-    ];
-    columns.extend(
-        amounts.map(|amount| Arc::new(Int64Array::from_iter(pairs.iter().map(amount))) as _),
-    );
+    let column = |amount: &dyn Fn(&Pair) -> Option<i64>| -> ArrayRef {
+        Arc::new(Int64Array::from_iter(pairs.iter().map(amount)))
+    };
+    columns.extend([
+        column(&|pair| pair.counted.and_then(|at| amount(old, "size", Some(at)))),
+        column(&|pair| delta("size", pair)),
+        column(&|pair| delta("blocks", pair)?.checked_mul(512)),
+        column(&|pair| {
+            Some(i64::from(now_counted(pair).is_some()) - i64::from(pair.counted.is_some()))
+        }),
+    ]);
     columns.push(changed_columns([old, new], pairs)?);
     Ok(RecordBatch::try_new(Arc::clone(schema), columns)?)
 }

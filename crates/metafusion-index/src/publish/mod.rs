@@ -59,6 +59,8 @@ pub struct Published {
 #[derive(Default, Serialize, Deserialize)]
 struct State {
     destination: String,
+    /// It numbers the files in a folder, so that later ones sort last.
+    requests_sent: u64,
     done: Option<Step>,
     under_way: Option<Step>,
 }
@@ -121,6 +123,13 @@ impl Store {
         let path =
             Path::from(format!("{STATES}/{}.json", &blake3::hash(name.as_bytes()).to_hex()[..16]));
         let mut state = State { destination: name, ..self.storage.state(&path).await? };
+        if let Outlet::Folder(folder) = &outlet {
+            // A run may have died between writing a file and noting it.
+            let files = folder.list("").await?;
+            let numbers =
+                files.iter().filter_map(|it| it.location.as_ref().split_once("-v")?.0.parse().ok());
+            state.requests_sent = numbers.fold(state.requests_sent, u64::max);
+        }
         let mut sent = Published { version: newest, ..Published::default() };
         // A change of who may see the records must reach all of them, and at once.
         let mut sends_all =
@@ -169,12 +178,14 @@ impl Store {
                 *(if request.is_deletion { &mut sent.deletions } else { &mut sent.records }) +=
                     request.count;
                 sent.requests += 1;
+                state.requests_sent += 1;
                 match outlet {
                     Outlet::Globus(client) => client.send(index, request).await?,
                     Outlet::Folder(folder) => {
                         let action = if request.is_deletion { "delete" } else { "ingest" };
                         let name = format!(
-                            "v{:06}-{number:06}-{}-{action}.json",
+                            "{:08}-v{}-{}-{action}.json",
+                            state.requests_sent,
                             step.version,
                             index.name()
                         );

@@ -85,7 +85,7 @@ impl Round {
         self.old.iter().chain(&self.new).map(RecordBatch::num_rows).sum()
     }
 
-    pub fn add(&mut self, old: RecordBatch, new: RecordBatch) {
+    pub fn add(&mut self, [old, new]: [RecordBatch; 2]) {
         self.old.push(old);
         self.new.push(new);
     }
@@ -121,11 +121,13 @@ impl Round {
             }
             let mut scan =
                 scanner.look_up(keys(&others).iter().flatten().map(String::from).collect()).await?;
-            self.new.extend(scan.take_rows().try_collect::<Vec<_>>().await?);
             let unread = Unread::find(storage, base, &scan.report).await?;
+            for rows in scan.take_rows().try_collect::<Vec<_>>().await? {
+                self.new.push(retain(&rows, |at| !unread.is_bare_name(&rows, at))?);
+            }
             let kept =
                 self.unlisted(&others, |path| unread.covers(path), scanner.source.is_whole())?;
-            self.add(others, kept);
+            self.add([others, kept]);
         }
     }
 
@@ -223,7 +225,7 @@ async fn names_of(
         };
         retain(&rows, is_wanted)
     };
-    let searches: Vec<_> = leaves.into_iter().map(|leaf| search(leaf)).collect();
+    let searches: Vec<_> = leaves.into_iter().map(search).collect();
     let found: Vec<_> = futures::stream::iter(searches).buffered(IN_FLIGHT).try_collect().await?;
     Ok(concat_batches(schema, &found)?)
 }

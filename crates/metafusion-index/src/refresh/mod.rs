@@ -103,8 +103,11 @@ impl Store {
                 "the index's settings can change only in a refresh without scan patterns",
             ));
         }
-        if source.is_none() && base.source.is_standard_input() {
-            return Err(Error::refused("the last scan was of standard input: name the source"));
+        if source.is_none() && !base.is_source_reusable {
+            return Err(Error::refused(format!(
+                "name the source: the last one, {}, was standard input or was given only for a part",
+                base.source
+            )));
         }
         let scanner = Scanner::new(
             &self.ctx,
@@ -150,7 +153,14 @@ impl Store {
             let [removed, added] = self.storage.unshared_leaves([&base.root, &root]).await?;
             let removed = removed.into_iter().map(|leaf| leaf.body.name).collect();
             let version = scan.version(Some(&base), time, base.layout.clone(), root);
-            Ok((Version { scan_patterns, ..version }, Changes { added, removed }))
+            // Another source may hold no more than this part, and then the rest would seem deleted.
+            let is_source_reusable = version.is_source_reusable
+                && (scan_patterns.is_empty()
+                    || base.is_source_reusable && base.source == version.source);
+            Ok((
+                Version { scan_patterns, is_source_reusable, ..version },
+                Changes { added, removed },
+            ))
         };
         self.conclude(Some(&base), &uploads, write.await).await
     }
@@ -234,9 +244,9 @@ impl Store {
         loop {
             let mut round = links::Round::new(&scan.schema);
             while round.len() < round_rows
-                && let Some([old, new]) = differences.try_next().await?
+                && let Some(difference) = differences.try_next().await?
             {
-                round.add(unread.spare(&old, &new)?, new);
+                round.add(unread.spare(&difference)?);
             }
             if round.len() == 0 {
                 break;
@@ -251,6 +261,11 @@ impl Store {
             )
             .await?;
             rounds += 1;
+        }
+        if rounds == 0 && scan.count == 0 {
+            scanner.notice(
+                "no path matches, here or in the store: patterns start at the source's root",
+            );
         }
         if rounds > 1 {
             let [_, new] = self.storage.unshared([&base.root, &root]).await?;

@@ -70,6 +70,10 @@ impl Scanner {
         Ok(Self { monitor: metafusion::monitor(&ctx), ctx, source, readable, _spool: spool })
     }
 
+    pub fn notice(&self, text: &str) {
+        self.monitor.notice(text.into());
+    }
+
     pub fn report(&self) -> Report {
         self.monitor.report()
     }
@@ -169,6 +173,7 @@ impl Scan {
             store_id: base
                 .map_or_else(|| uuid::Uuid::new_v4().to_string(), |base| base.store_id.clone()),
             time,
+            is_source_reusable: !self.source.is_standard_input(),
             source: self.source,
             scan_patterns: Vec::new(),
             rows_scanned: self.count,

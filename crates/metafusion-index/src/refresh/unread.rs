@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::arrow::datatypes::Int64Type;
 use metafusion::{Part, Report};
 
-use crate::compare::{gone, keys, retain};
+use crate::compare::{align, keys, retain};
 use crate::storage::Storage;
 use crate::{Result, Version};
 
@@ -51,9 +51,22 @@ impl Unread {
         !self.0.is_empty() && ends.any(|end| self.0.contains(&path[..end]))
     }
 
-    /// The `old` rows, without those that are missing from `new` only for not having been read.
-    pub fn spare(&self, old: &RecordBatch, new: &RecordBatch) -> Result<RecordBatch> {
-        let is_gone = gone(old, new);
-        retain(old, |at| !is_gone[at] || !self.covers(keys(old).value(at)))
+    /// Whether a row is only a name, whose inode could not be read.
+    pub fn is_bare_name(&self, rows: &RecordBatch, at: usize) -> bool {
+        self.covers(keys(rows).value(at))
+            && ["uid", "size", "mtime"].iter().all(|name| rows[name].is_null(at))
+    }
+
+    /// Takes out of a difference the old rows that were not read again, and their bare names.
+    pub fn spare(&self, [old, new]: &[RecordBatch; 2]) -> Result<[RecordBatch; 2]> {
+        let (mut goes, mut comes) = (Vec::new(), Vec::new());
+        for [olds, news] in align([old, new]) {
+            let is_spared = !olds.is_empty()
+                && self.covers(keys(old).value(olds.start))
+                && news.clone().all(|at| self.is_bare_name(new, at));
+            goes.extend(olds.map(|_| !is_spared));
+            comes.extend(news.map(|_| !is_spared));
+        }
+        Ok([retain(old, |at| goes[at])?, retain(new, |at| comes[at])?])
     }
 }

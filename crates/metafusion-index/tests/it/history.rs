@@ -28,7 +28,7 @@ async fn expire_keeps_what_a_restored_version_needs() {
     assert!(expired.versions == [0, 1, 2] && expired.files > 0);
     fixture.check(&models[0]).await;
     let error = fixture.store.files(Some(1)).await.unwrap_err();
-    assert!(matches!(error, Error::NoVersion { oldest: 3, newest: 3, .. }), "{error}");
+    assert!(matches!(error, Error::NoVersion { newest: 3, .. }), "{error}");
     fixture.refresh(&models[2], &[]).await;
     fixture.check(&models[2]).await;
 }
@@ -90,6 +90,7 @@ async fn wrong_aggregates_and_foreign_formats_are_named() {
     for (from, to, complaint) in [
         (r#""max_depth":4"#, r#""max_depth":1"#, "are not those of its rows"),
         (r#"{"remove""#, r#"{"ignored""#, "disagree"),
+        ("dataChange", "\"", "00000000000000000002.json is damaged"),
         (r#""format":1"#, r#""format":7"#, "it has format 7"),
         (r#""metafusion":"#, r#""spark":"#, "another program"),
     ] {

@@ -200,3 +200,22 @@ async fn it_retries_resumes_and_sends_only_changes() {
     }
     assert!(fixture.store.publish(publish(&destination, "everyone")).await.is_err());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn files_in_the_order_of_their_names_end_with_the_last_visibility() {
+    let (fixture, mut model) = (Fixture::new(256), Model::new(2, 20));
+    let folder = Destination::Folder(fixture.path("gmeta"));
+    fixture.create(&model).await;
+    fixture.store.publish(publish(&folder, "public")).await.unwrap();
+    model.names.pop_first();
+    fixture.refresh(&model, &[]).await;
+    for visible_to in ["public", GROUP] {
+        fixture.store.publish(publish(&folder, visible_to)).await.unwrap();
+    }
+    let mut files: Vec<_> =
+        std::fs::read_dir(fixture.path("gmeta")).unwrap().map(|it| it.unwrap().path()).collect();
+    files.sort();
+    let has_group: Vec<_> =
+        files.iter().map(|it| std::fs::read_to_string(it).unwrap().contains(GROUP)).collect();
+    assert!(has_group.is_sorted() && has_group.ends_with(&[false, true, true]), "{files:?}");
+}

@@ -104,9 +104,31 @@ async fn a_partial_export_brings_other_names_up_to_date() {
     model.names.insert("/b/second".into(), 0);
     fixture.create(&model).await;
     model.inodes[0].size = 77;
-    fs::write(fixture.path("files.csv"), model.listing().lines().next().unwrap()).unwrap();
-    fixture.store.refresh(Refresh::default().scan_pattern("/b")).await.unwrap();
+    let location = fixture.path("part.csv").to_str().unwrap().to_owned();
+    fs::write(&location, model.listing().lines().next().unwrap()).unwrap();
+    let part =
+        Source::Listing { location, layout: crate::model::LAYOUT.into(), skip_bad_records: false };
+    fixture
+        .store
+        .refresh(Refresh::default().source(part.clone()).scan_pattern("/b"))
+        .await
+        .unwrap();
     fixture.check(&model).await;
+    let missed = fixture
+        .store
+        .refresh(Refresh::default().source(part).scan_pattern("/tmp/b"))
+        .await
+        .unwrap();
+    assert!(missed.notices[0].contains("no path matches"));
+    assert!(
+        fixture
+            .store
+            .refresh(Refresh::default())
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("name the source")
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

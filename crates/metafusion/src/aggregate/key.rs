@@ -61,9 +61,10 @@ pub fn lies_within(key: &[u8], span: &RangeInclusive<String>) -> bool {
     key.starts_with(b"/") && first <= &key[..key.len() - 1] && key < last && !last.starts_with(key)
 }
 
-/// The path of a directory's key.
+/// The path of a directory's key. An empty name, as an object's key may have, keeps its slash.
 pub fn path(key: &[u8]) -> Cow<'_, str> {
-    String::from_utf8_lossy(&key[..(key.len() - 1).max(1)])
+    let has_name = !matches!(key, [_] | [.., b'/', _]);
+    String::from_utf8_lossy(&key[..key.len() - usize::from(has_name)])
 }
 
 /// The kind of a principal, and what tells it from the others of its kind.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::resources_datafusion_err;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -76,7 +77,9 @@ impl PartitionStream for Merged {
             loop {
                 let batch = cells.try_next().await?;
                 let [finished, _] = rollup.push(batch.as_ref()).await?;
-                memory.try_resize(rollup.bytes())?;
+                memory.try_resize(rollup.bytes()).map_err(|_| {
+                    resources_datafusion_err!("the index needs more than the memory limit; with the sketch 'exact', 32 bytes for each file")
+                })?;
                 if outlet.send(Ok(finished)).await.is_err() || batch.is_none() {
                     return Ok(());
                 }

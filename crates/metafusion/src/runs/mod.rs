@@ -18,7 +18,7 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use futures::{Stream, StreamExt};
 
 use self::merge::{Merge, Run};
-pub use self::sort::sort_by_first_column;
+pub use self::sort::{sort_by_first_column, sorted};
 
 /// What one partition may gather for a run, whatever the limit. A run on disk costs little more
 /// than a copy, so more would gain nothing.

@@ -12,6 +12,7 @@ use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::compute::interleave_record_batch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::JoinSet;
+use datafusion::dataframe::DataFrame;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -40,6 +41,12 @@ pub async fn sort_by_first_column(
     Ok(runs.merge(schema, context))
 }
 
+/// The same, for the rows of a query.
+pub async fn sorted(rows: DataFrame) -> Result<SendableRecordBatchStream> {
+    let (schema, context) = (Arc::clone(rows.schema().inner()), rows.task_ctx().into());
+    sort_by_first_column(rows.execute_stream_partitioned().await?, &schema, &context).await
+}
+
 async fn gather(
     batches: impl Stream<Item = Result<RecordBatch>>,
     context: Arc<TaskContext>,
@@ -52,19 +59,19 @@ async fn gather(
         bytes += get_record_batch_memory_size(&batch) + batch.num_rows() * size_of::<Entry>();
         held.push(batch);
         if bytes > MAX_BYTES || memory.try_resize(bytes).is_err() {
-            runs.spill(sorted(&std::mem::take(&mut held)), &context)?;
+            runs.spill(run_of(&std::mem::take(&mut held)), &context)?;
             bytes = 0;
         }
     }
     memory.free();
-    runs.add_last(sorted(&held), bytes, &context)?;
+    runs.add_last(run_of(&held), bytes, &context)?;
     Ok(runs)
 }
 
 /// A key, and its batch and row.
 type Entry<'a> = (&'a [u8], u32, u32);
 
-fn sorted(batches: &[RecordBatch]) -> impl Iterator<Item = Result<RecordBatch>> {
+fn run_of(batches: &[RecordBatch]) -> impl Iterator<Item = Result<RecordBatch>> {
     let mut entries: Vec<Entry> =
         Vec::with_capacity(batches.iter().map(RecordBatch::num_rows).sum());
     for (batch, rows) in (0..).zip(batches) {
