@@ -57,13 +57,14 @@ fn encode(rows: &RecordBatch, properties: WriterPropertiesBuilder) -> Result<Vec
         let is_long_text = text.is_some_and(|it| it.value_data().len() > 16 * known);
         known >= MIN_COMPRESSED_ROWS && (VARIED.contains(&name) || is_long_text)
     };
-    let names = rows.schema_ref().fields().iter().map(|field| field.name().as_str());
-    let properties = names.zip(rows.columns()).filter(|it| gains(it.0, it.1)).fold(
-        properties,
-        |properties, (name, _)| {
-            properties.set_column_compression(name.into(), Compression::ZSTD(ZstdLevel::default()))
-        },
-    );
+    // The default is what reaches the items of lists, which have paths of their own.
+    let mut properties = properties.set_compression(Compression::ZSTD(ZstdLevel::default()));
+    for (field, column) in rows.schema_ref().fields().iter().zip(rows.columns()) {
+        if !gains(field.name(), column) {
+            let path = field.name().as_str().into();
+            properties = properties.set_column_compression(path, Compression::UNCOMPRESSED);
+        }
+    }
     let options = ArrowWriterOptions::new()
         .with_properties(properties.build())
         .with_skip_arrow_metadata(true);
