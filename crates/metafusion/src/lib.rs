@@ -91,9 +91,10 @@ pub fn session_config() -> SessionConfig {
     let parquet = &mut config.options_mut().execution.parquet;
     // Version 2 stores differences, where a dictionary does not pay.
     parquet.writer_version = DFParquetWriterVersion::V2_0;
-    parquet.dictionary_page_size_limit = 64 << 10;
+    parquet.dictionary_page_size_limit = 16 << 10;
     parquet.compression = Some("snappy".into());
-    parquet.write_batch_size = 8192;
+    parquet.write_batch_size = 2048;
+    parquet.maximum_buffered_record_batches_per_stream = 8;
     // Each row group is held in memory until it is whole.
     parquet.max_row_group_size = 1 << 17;
     config

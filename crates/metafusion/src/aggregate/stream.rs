@@ -15,7 +15,11 @@ use futures::TryStreamExt;
 use super::cells;
 use super::collect::{Collector, Family};
 use super::rollup::{Rollup, Shape};
-use crate::runs::{MAX_BYTES, Runs};
+use crate::runs::Runs;
+
+/// What one partition may gather for a run, whatever the limit. Cells grow in many small steps, so
+/// the process holds about twice this.
+const MAX_BYTES: usize = 64 << 20;
 
 /// Reads one partition of files. Gives the runs of the index, and those of the ages.
 pub async fn gather(

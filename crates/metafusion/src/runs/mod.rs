@@ -20,9 +20,6 @@ use futures::{Stream, StreamExt};
 use self::merge::{Merge, Run};
 pub use self::sort::{sort_by_first_column, sorted};
 
-/// What one partition may gather for a run, whatever the limit. A run on disk costs little more
-/// than a copy, so more would gain nothing.
-pub const MAX_BYTES: usize = 128 << 20;
 const MAX_KEPT_BYTES: usize = 64 << 20;
 /// A merge holds a batch of each run, of about a megabyte, and leaves most of a limit to others.
 const MAX_OPEN_RUNS: usize = 128;

@@ -19,8 +19,11 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::spill::get_record_batch_memory_size;
 use futures::{Stream, TryStreamExt};
 
-use super::{MAX_BYTES, Runs};
+use super::Runs;
 
+/// What one partition may gather for a run, whatever the limit. A run on disk costs little more
+/// than a copy, so more would gain nothing.
+const MAX_BYTES: usize = 128 << 20;
 /// A merge holds a batch or two of each run.
 const RUN_BATCH_ROWS: usize = 2048;
 
