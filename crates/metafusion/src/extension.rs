@@ -10,6 +10,7 @@ use object_store::ObjectStore;
 
 pub use crate::arguments::{Arguments, TableFunction};
 pub use crate::constraint::stands_alone;
+pub use crate::files::can_have_other_names;
 use crate::files::store::Remote;
 pub use crate::runs::{sort_by_first_column, sorted};
 use crate::settings::Settings;

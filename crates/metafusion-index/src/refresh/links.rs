@@ -9,6 +9,7 @@ use datafusion::arrow::array::{
 use datafusion::arrow::compute::{concat_batches, interleave, sort_to_indices, take_record_batch};
 use datafusion::arrow::datatypes::{FieldRef, SchemaRef, TimestampMicrosecondType};
 use futures::{StreamExt, TryStreamExt};
+use metafusion::extension::can_have_other_names;
 
 use super::edit::Edits;
 use super::scan::Scanner;
@@ -49,9 +50,7 @@ impl<'a> Inodes<'a> {
 
     /// Each row that has an inode, with its `fid` and whether it can have other names.
     fn iter(&self) -> impl Iterator<Item = (usize, &'a str, bool)> {
-        let is_shared = |at| {
-            (self.nlinks.is_null(at) || self.nlinks.value(at) > 1) && self.kinds.value(at) != "dir"
-        };
+        let is_shared = |at| can_have_other_names(self.nlinks, self.kinds, at);
         self.fids.iter().enumerate().filter_map(move |(at, fid)| Some((at, fid?, is_shared(at))))
     }
 

@@ -2,7 +2,7 @@
 
 use datafusion::arrow::array::RecordBatch;
 
-use crate::compare::{group_end, keys, rows_before};
+use crate::compare::{group_end, keys, rows_before, take_first};
 
 /// How many rows a leaf should have: with batches of the default size, four times the square root
 /// of the store's. A refresh rewrites whole leaves, and other engines list them all.
@@ -40,8 +40,7 @@ impl Cutter {
     pub fn push(&mut self, mut rows: RecordBatch) -> Vec<Vec<RecordBatch>> {
         let mut leaves = Vec::new();
         while let Some(end) = self.next_cut(&rows) {
-            self.held.push(rows.slice(0, end));
-            rows = rows.slice(end, rows.num_rows() - end);
+            self.held.push(take_first(&mut rows, end));
             leaves.extend(self.finish());
         }
         self.held.push(rows);

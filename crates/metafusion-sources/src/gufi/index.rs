@@ -87,7 +87,7 @@ impl Visitor for Databases {
         for (name, kind) in entries.iter() {
             let is_directory = || match kind {
                 FileType::Unknown => statat(directory.fd(), name, AtFlags::SYMLINK_NOFOLLOW)
-                    .is_ok_and(|it| it.st_mode >> 12 == 0o04),
+                    .is_ok_and(|it| FileKind::from_mode(it.st_mode) == Some(FileKind::Dir)),
                 _ => kind == FileType::Directory,
             };
             if is_directory() && out.wants(directory, name.to_bytes()) != (false, false) {

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use datafusion::prelude::SessionContext;
 use metafusion_sources::{Gufi, Listing, Walk};
 
+pub use self::primary::can_have_other_names;
 pub use self::provider::FilesTable;
 use crate::arguments::TableFunction;
 use crate::to_datafusion;

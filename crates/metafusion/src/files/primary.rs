@@ -6,7 +6,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, RecordBatch, new_null_array,
+    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Int64Array, RecordBatch, StringArray,
+    new_null_array,
 };
 use datafusion::arrow::compute::{filter_record_batch, not, partition};
 use datafusion::arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
@@ -35,6 +36,12 @@ const DEFAULT_MEMORY: usize = 128 << 20;
 /// The sort's keys, which follow the output's columns.
 const KEYS: [(&str, DataType); 3] =
     [("device", DataType::Utf8), ("inode", DataType::Utf8), ("bytes", DataType::Binary)];
+
+/// Whether the inode of a row can be that of other rows too.
+#[inline]
+pub fn can_have_other_names(nlinks: &Int64Array, kinds: &StringArray, row: usize) -> bool {
+    (nlinks.is_null(row) || nlinks.value(row) > 1) && kinds.value(row) != "dir"
+}
 
 /// The columns to read: those of the output, then any others that tell inodes and names apart.
 #[derive(Clone)]
@@ -99,11 +106,7 @@ impl HardLinks {
             column(FileColumn::Type).as_string::<i32>(),
         );
         let inodes = column(FileColumn::Fid);
-        let may_be_shared = |row| {
-            (nlink.is_null(row) || nlink.value(row) > 1)
-                && kind.value(row) != "dir"
-                && inodes.is_valid(row)
-        };
+        let may_be_shared = |row| can_have_other_names(nlink, kind, row) && inodes.is_valid(row);
         let is_held = BooleanArray::from_iter((0..batch.num_rows()).map(may_be_shared));
         let width = self.output.fields().len();
         let output =
