@@ -1,59 +1,32 @@
 //! Makes `COPY` all or nothing. DataFusion would finish the file with the rows before a failure.
 
-use std::fs;
-use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Column;
 use datafusion::logical_expr::dml::CopyTo;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, cast};
-use tempfile::TempDir;
 
+use crate::staging::Staging;
 use crate::{Error, Result};
 
-/// A hidden folder beside the target, which is removed when dropped.
-pub struct Staging {
-    folder: TempDir,
-    destination: PathBuf,
-}
-
-impl Staging {
-    /// Points `copy` at a new staging folder, if its target is local.
-    pub fn redirect(copy: &mut CopyTo) -> Result<Option<Self>> {
-        let url = copy.output_url.strip_prefix("file://").unwrap_or(&copy.output_url);
-        if url.contains("://") {
-            return Ok(None);
-        }
-        let failed = |cause| Error::Copy { path: url.into(), cause };
-        let target = std::path::absolute(url).map_err(failed)?;
-        let (destination, name) = match target.parent().zip(target.file_name()) {
-            Some(parts) if !url.ends_with('/') && !target.is_dir() => parts,
-            _ => (&*target, "".as_ref()),
-        };
-        fs::create_dir_all(destination).map_err(failed)?;
-        let folder = TempDir::with_prefix_in(".metafusion-", destination).map_err(failed)?;
-        copy.output_url = folder.path().join(name).to_string_lossy().into_owned();
-        Ok(Some(Self { folder, destination: destination.into() }))
+/// Points `copy` at a new staging folder, if its target is local. Gives what publishes it.
+pub fn redirect(copy: &mut CopyTo) -> Result<Option<impl FnOnce() -> Result<()> + use<>>> {
+    let url = copy.output_url.strip_prefix("file://").unwrap_or(&copy.output_url).to_owned();
+    if url.contains("://") {
+        return Ok(None);
     }
-
-    /// Moves what was written into place.
-    pub fn publish(self) -> Result<()> {
-        move_contents(self.folder.path(), &self.destination)
-            .map_err(|cause| Error::Copy { path: self.destination, cause })
-    }
-}
-
-fn move_contents(from: &Path, to: &Path) -> io::Result<()> {
-    fs::read_dir(from)?.try_for_each(|entry| {
-        let entry = entry?;
-        let target = to.join(entry.file_name());
-        match entry.file_type()?.is_dir() && target.is_dir() {
-            true => move_contents(&entry.path(), &target),
-            false => fs::rename(entry.path(), target),
-        }
-    })
+    let is_folder = url.ends_with('/');
+    let target = std::path::absolute(&url);
+    let failed = move |cause| Error::Copy { path: url.as_str().into(), cause };
+    let target = target.map_err(&failed)?;
+    let (destination, name) = match target.parent().zip(target.file_name()) {
+        Some(parts) if !is_folder && !target.is_dir() => parts,
+        _ => (&*target, "".as_ref()),
+    };
+    let staging = Staging::new(destination).map_err(&failed)?;
+    copy.output_url = staging.path().join(name).to_string_lossy().into_owned();
+    Ok(Some(move || staging.publish().map_err(failed)))
 }
 
 /// Turns lists into text for CSV, whose writer refuses them.

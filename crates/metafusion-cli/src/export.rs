@@ -1,16 +1,15 @@
 //! Writes a table to a file, whole or not at all, in the format that its extension names.
 
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use datafusion::dataframe::{DataFrame, DataFrameWriteOptions};
 use datafusion::prelude::SessionContext;
-use tempfile::TempDir;
 use url::Url;
 
 use crate::output::{self, Format};
+use crate::staging::Staging;
 use crate::{Error, Result};
 
 /// A row group is held in memory, and these rows are wide.
@@ -44,7 +43,7 @@ impl FromStr for Target {
 /// A file in a hidden folder beside its target. It is removed if dropped.
 pub struct Draft {
     target: Target,
-    folder: TempDir,
+    folder: Staging,
 }
 
 impl Target {
@@ -66,14 +65,7 @@ impl Target {
     /// Fails at once if the target cannot be written.
     pub fn draft(self) -> Result<Draft> {
         let folder = std::path::absolute(&self.path).and_then(|path| match path.parent() {
-            Some(parent) if !path.is_dir() => {
-                std::fs::create_dir_all(parent)?;
-                let private = std::fs::Permissions::from_mode(0o700);
-                tempfile::Builder::new()
-                    .prefix(".metafusion-")
-                    .permissions(private)
-                    .tempdir_in(parent)
-            }
+            Some(parent) if !path.is_dir() => Staging::new(parent),
             _ => Err(io::ErrorKind::IsADirectory.into()),
         });
         Ok(Draft { folder: folder.map_err(|cause| self.failed(cause))?, target: self })
@@ -86,7 +78,7 @@ impl Target {
 
 impl Draft {
     fn path(&self) -> PathBuf {
-        self.folder.path().join("draft")
+        self.folder.path().join(self.target.path.file_name().unwrap_or_default())
     }
 
     pub async fn write(&self, rows: DataFrame, ctx: &SessionContext) -> Result<()> {
@@ -106,16 +98,7 @@ impl Draft {
         Ok(rows.write_parquet(url.as_str(), options, Some(parquet)).await.map(drop)?)
     }
 
-    /// Replaces the target, and keeps its permissions.
     pub fn publish(self) -> Result<()> {
-        let publish = || {
-            let file = std::fs::File::open(self.path())?;
-            if let Ok(old) = self.target.path.metadata() {
-                file.set_permissions(old.permissions())?;
-            }
-            file.sync_all()?;
-            std::fs::rename(self.path(), &self.target.path)
-        };
-        publish().map_err(|cause| self.target.failed(cause))
+        self.folder.publish().map_err(|cause| self.target.failed(cause))
     }
 }

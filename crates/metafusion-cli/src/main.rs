@@ -16,6 +16,7 @@ mod session;
 mod shell;
 mod snapshot;
 mod source;
+mod staging;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;

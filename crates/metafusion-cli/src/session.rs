@@ -14,7 +14,7 @@ use metafusion_index::Source;
 use tokio::runtime::Handle;
 
 use crate::arguments::{Common, Io};
-use crate::copy::{Staging, flatten_for_csv};
+use crate::copy::{flatten_for_csv, redirect};
 use crate::memory::Pool;
 use crate::output::{self, Format, tell};
 use crate::{Error, Result, progress};
@@ -153,16 +153,16 @@ async fn execute(
     bar: ProgressBar,
 ) -> Result<()> {
     let mut plan = ctx.state().statement_to_plan(statement).await?;
-    let mut staging = None;
+    let mut publish = None;
     if let LogicalPlan::Copy(copy) = &mut plan {
         flatten_for_csv(copy)?;
-        staging = Staging::redirect(copy)?;
+        publish = redirect(copy)?;
     }
     let is_silent = matches!(plan, LogicalPlan::Ddl(_));
     let mut frame = ctx.execute_logical_plan(plan).await?;
-    if let Some(staging) = staging {
+    if let Some(publish) = publish {
         let count = frame.collect().await?;
-        staging.publish()?;
+        publish()?;
         frame = ctx.read_batches(count)?;
     }
     if is_silent || frame.schema().fields().is_empty() {

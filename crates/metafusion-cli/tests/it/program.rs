@@ -214,6 +214,15 @@ fn a_failed_copy_leaves_its_target_alone() {
 }
 
 #[test]
+fn copy_keeps_a_private_file_private() {
+    use std::os::unix::fs::PermissionsExt;
+    let target = tempfile::NamedTempFile::with_suffix(".csv").unwrap();
+    query("csv", &format!("COPY (SELECT 7 AS n) TO '{}'", target.path().display()));
+    assert_eq!(std::fs::read_to_string(&target).unwrap(), "n\n7\n");
+    assert_eq!(target.path().metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
 fn copy_writes_csv_and_partitioned_folders() {
     let folder = tempfile::tempdir().unwrap();
     let (out, rows) = (folder.path().display(), demo_truth().len());

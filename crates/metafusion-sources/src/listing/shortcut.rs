@@ -28,6 +28,7 @@ enum Step {
 pub struct Shortcut {
     /// Each with the byte that ends its column.
     steps: Vec<(Step, u8)>,
+    has_number: [bool; SLOTS],
     separator: u8,
     default_kind: Option<FileKind>,
 }
@@ -52,17 +53,22 @@ impl Shortcut {
         let steps = layout.columns.iter().map(|column| Some((step(&column.kind)?, separator)));
         let mut steps: Vec<_> = steps.collect::<Option<_>>()?;
         steps.last_mut()?.1 = b'\n';
+        let has_number = std::array::from_fn(|at| {
+            steps.iter().any(|it| matches!(it.0, Step::Number { slot, .. } if slot == at))
+        });
         let is_plain = layout.is_csv && !layout.ends_in_nul && layout.escape == Escape::None;
         (is_plain && layout.skipped_starts.is_empty() && b",;\t|".contains(&separator))
-            .then_some(Self { steps, separator, default_kind: layout.default_kind })
+            .then_some(Self { steps, has_number, separator, default_kind: layout.default_kind })
     }
 
     /// Adds the plain records at the start of `bytes`, and gives what follows them.
     #[inline(never)]
     pub fn add<'a>(&self, mut bytes: &'a [u8], rows: &mut FilesBuilder) -> &'a [u8] {
-        let (mut numbers, mut texts) = ([None; SLOTS], [None; TEXTS.len() + 1]);
+        let (mut numbers, mut texts) = ([0; SLOTS], [None; TEXTS.len() + 1]);
         while let Some((kind, rest)) = self.read(bytes, &mut numbers, &mut texts) {
-            let [nlink, uid, gid, projid, mode, size, blocks, atime, mtime, ctime] = numbers;
+            // Options that were stored in halves would stall the copy of each as a whole.
+            let [nlink, uid, gid, projid, mode, size, blocks, atime, mtime, ctime] =
+                std::array::from_fn(|at| self.has_number[at].then_some(numbers[at]));
             let [path, target, user_name, group_name, fileset, _] = texts;
             let by_mode = mode.map(|mode| FileKind::from_mode(mode as u32));
             let (Some(path @ [b'/', .., ..=b'.' | b'0'..]), true) =
@@ -88,7 +94,7 @@ impl Shortcut {
     fn read<'a>(
         &self,
         mut bytes: &'a [u8],
-        numbers: &mut [Option<i64>; SLOTS],
+        numbers: &mut [i64; SLOTS],
         texts: &mut [Option<&'a [u8]>],
     ) -> Option<(Option<FileKind>, &'a [u8])> {
         let (mut kind, separator) = (None, self.separator);
@@ -96,7 +102,7 @@ impl Shortcut {
             let len = match step {
                 Step::Number { slot, most, scale } => {
                     let (value, len) = leading_digits(bytes).filter(|it| it.0 <= most)?;
-                    numbers[slot] = Some(value.cast_signed() * scale);
+                    numbers[slot] = value.cast_signed() * scale;
                     len
                 }
                 Step::Type => {
