@@ -4,6 +4,7 @@ mod aggregate;
 mod bare;
 mod inputs;
 mod library;
+mod live;
 mod lustre;
 mod measure;
 mod picture;
@@ -25,6 +26,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Time the Lustre tables on MDT images, and print a Markdown table
     Lustre(lustre::Settings),
+    /// Time scans with OSTs and refreshes by changelog, and print a Markdown table
+    Live(live::Settings),
     /// Time the other sources, and print a Markdown table
     Sources(sources::Settings),
     /// Time the aggregate index and the SQL aggregates, and print Markdown tables
@@ -68,6 +71,7 @@ enum Command {
 fn main() -> Result<()> {
     match Command::parse() {
         Command::Lustre(settings) => lustre::run(&settings),
+        Command::Live(settings) => live::run(&settings),
         Command::Sources(settings) => sources::run(&settings),
         Command::Aggregate(settings) => aggregate::run(&settings),
         Command::Snapshot(settings) => snapshot::run(&settings),

@@ -26,6 +26,11 @@ pub struct Measurement {
     pub megabytes: u64,
 }
 
+/// A row of a Markdown table.
+pub fn print_row(work: &str, measured: Measurement, note: &str) {
+    println!("| {work} | {:.3} s | {} MB | {note} |", measured.seconds, measured.megabytes);
+}
+
 /// Drops files from the page cache.
 pub fn evict(paths: &[PathBuf]) -> Result<()> {
     for path in paths {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::Result;
-use crate::measure::{Contender, Measurement, compare};
+use crate::measure::{Contender, Measurement, compare, print_row};
 
 #[derive(clap::Args)]
 pub struct Settings {
@@ -35,10 +35,6 @@ pub fn run(settings: &Settings) -> Result<()> {
         bench.create_and_query()?;
     }
     settings.hourly.map_or(Ok(()), |files| bench.refresh(files))
-}
-
-fn print_row(work: &str, measured: Measurement, note: &str) {
-    println!("| {work} | {:.3} s | {} MB | {note} |", measured.seconds, measured.megabytes);
 }
 
 fn bytes_in(path: &Path) -> Result<u64> {

@@ -18,7 +18,7 @@ use crate::output::Format;
 use crate::source::SourceOptions;
 use crate::{Result, output};
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(mut_group("origin", |group| group.required(true)))]
 pub struct Arguments {
     /// Write the index to this .parquet, .csv, .json or .ndjson file [default: print it]
@@ -51,7 +51,7 @@ pub struct Arguments {
 }
 
 /// What shapes an aggregate index.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct IndexOptions {
     /// The sketch behind the quantiles; exact holds every value in memory [default: dd]
     #[arg(long, value_parser = PossibleValuesParser::new(Kind::ALL.map(Kind::name)).try_map(|name| name.parse::<Kind>()))]

@@ -79,6 +79,10 @@ pub struct Common {
     #[arg(global = true, long, value_enum, default_value_t)]
     pub io: Io,
 
+    /// Read devices without the changes that their journals hold
+    #[arg(global = true, long)]
+    pub ignore_journal: bool,
+
     /// Print how long each statement took, to standard error
     #[arg(global = true, long)]
     pub timing: bool,

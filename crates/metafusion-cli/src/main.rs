@@ -50,7 +50,7 @@ fn run(mut session: Session, arguments: Arguments, scripts: Vec<Script>) -> Resu
     let format = session.format;
     match arguments.job {
         Some(Job::Aggregate(job)) => session.perform(|ctx, bar| job.run(ctx, format, bar))?,
-        Some(Job::Snapshot(job)) => session.perform(|ctx, bar| job.run(ctx, format, bar))?,
+        Some(Job::Snapshot(job)) => job.run(&mut session)?,
         Some(Job::Diff(job)) => session.perform(|ctx, bar| job.run(ctx, format, bar))?,
         Some(Job::Publish(job)) => session.perform(|ctx, _| job.run(ctx))?,
         None if scripts.is_empty() && std::io::stdin().is_terminal() => {

@@ -55,7 +55,10 @@ impl Session {
             Io::Direct => "direct",
             Io::Buffered => "buffered",
         };
-        ctx.state_ref().write().config_mut().options_mut().set("metafusion.io", io)?;
+        let journal = (!arguments.ignore_journal).to_string();
+        for (key, value) in [("metafusion.io", io), ("metafusion.journal", &journal)] {
+            ctx.state_ref().write().config_mut().options_mut().set(key, value)?;
+        }
         let monitor = metafusion::monitor(&ctx);
         Ok(Self {
             format: arguments.format,
@@ -104,6 +107,17 @@ impl Session {
             tell(format_args!("took {:.6} s", self.started.elapsed().as_secs_f64()));
             self.started = Instant::now();
         }
+        Ok(())
+    }
+
+    /// Waits, unless Ctrl-C comes.
+    pub fn pause(&mut self, duration: Duration) -> Result<()> {
+        let sleep = async move {
+            tokio::time::sleep(duration).await;
+            Ok(())
+        };
+        self.watch(sleep, &ProgressBar::hidden())?;
+        self.started = Instant::now();
         Ok(())
     }
 

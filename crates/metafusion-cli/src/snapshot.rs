@@ -1,5 +1,7 @@
 //! `metafusion snapshot`.
 
+use std::time::Duration;
+
 use chrono::{TimeDelta, Utc};
 use clap::{ArgGroup, Subcommand};
 use datafusion::prelude::SessionContext;
@@ -9,9 +11,10 @@ use metafusion_index::{Expire, Refresh, Store, Version};
 use crate::Result;
 use crate::aggregate::IndexOptions;
 use crate::output::{self, Format, tell};
+use crate::session::Session;
 use crate::source::SourceOptions;
 
-#[derive(Subcommand)]
+#[derive(Clone, Subcommand)]
 pub enum Command {
     /// Scan a source into a new store
     #[command(mut_group("origin", |group| group.required(true)))]
@@ -29,6 +32,15 @@ pub enum Command {
         /// Scan and replace only the paths that match, and all below them. May be repeated
         #[arg(long, value_name = "GLOB", conflicts_with_all = ["sketch", "max_depth", "as_of"])]
         scan_pattern: Vec<String>,
+        /// Read only what the changelogs of the MDTs name. After a gap in them, scan everything
+        #[arg(long, conflicts_with_all = ["scan_pattern", "sketch", "max_depth", "as_of"])]
+        changelog: bool,
+        /// Follow the changelogs until stopped
+        #[arg(long, conflicts_with_all = ["scan_pattern", "sketch", "max_depth", "as_of"])]
+        follow: bool,
+        /// How long --follow waits between two looks
+        #[arg(long, value_name = "SECONDS", default_value = "60", requires = "follow", value_parser = parse_seconds)]
+        interval: Duration,
         /// Let a source without files replace a snapshot that has some
         #[arg(long)]
         allow_empty: bool,
@@ -66,21 +78,43 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, ctx: SessionContext, format: Format, bar: ProgressBar) -> Result<()> {
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        let format = session.format;
+        let Self::Refresh { follow: true, interval, .. } = self else {
+            return session.perform(|ctx, bar| self.run_once(ctx, format, bar));
+        };
+        loop {
+            session.perform(|ctx, bar| self.clone().run_once(ctx, format, bar))?;
+            session.pause(interval)?;
+        }
+    }
+
+    async fn run_once(self, ctx: SessionContext, format: Format, bar: ProgressBar) -> Result<()> {
         let open = |store: &str| Store::open(&ctx, store);
         let versions = match self {
             Self::Create { store, index, source } => {
                 vec![open(&store)?.create(source.required(), index.settings()).await?]
             }
-            Self::Refresh { store, scan_pattern, allow_empty, index, source } => {
+            Self::Refresh {
+                store,
+                scan_pattern,
+                changelog,
+                follow,
+                allow_empty,
+                index,
+                source,
+                ..
+            } => {
                 let request =
                     Refresh::default().allow_empty(allow_empty).settings(index.settings());
                 let request = source.source().into_iter().fold(request, Refresh::source);
-                vec![
-                    open(&store)?
-                        .refresh(scan_pattern.into_iter().fold(request, Refresh::scan_pattern))
-                        .await?,
-                ]
+                let request = scan_pattern.into_iter().fold(request, Refresh::scan_pattern);
+                let (store, started) = (open(&store)?, Utc::now());
+                let version = store.refresh(request.changelog(changelog || follow)).await?;
+                if follow && version.time < started {
+                    return Ok(());
+                }
+                vec![version]
             }
             Self::List { store } => open(&store)?.versions().await?,
             Self::Verify { store, version, all } => {
@@ -124,6 +158,13 @@ impl Command {
         };
         output::print_batch(&Version::table(&versions)?, format, &bar)
     }
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+    seconds
+        .filter(|it| it.as_secs() <= 7 * 86_400)
+        .ok_or("expected a number of seconds, up to a week")
 }
 
 fn amount(versions: u64, files: u64, bytes: u64) -> String {

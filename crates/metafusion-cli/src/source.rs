@@ -5,19 +5,23 @@ use std::sync::Arc;
 
 use clap::{ArgGroup, Args};
 use datafusion::prelude::SessionContext;
-use metafusion::{Layout, LustreTable, PRESETS, SourceError, Table};
+use metafusion::{Layout, LustreTable, PRESETS, SequentialTable, SourceError, Table};
 use metafusion_index::{Source, Store};
 
 use crate::Result;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "The source of the table `files`")]
 #[command(group(ArgGroup::new("origin").args(["mdt", "gufi", "listing", "dir", "bucket", "snapshot"])))]
 #[command(group(ArgGroup::new("text").args(["gufi", "listing"])))]
 pub struct SourceOptions {
-    /// Lustre MDT devices or images. They also give inodes, links, layouts, objects and dirstripe
+    /// Lustre MDT devices or images. They also give inodes, links, layouts, objects, dirstripe, xattrs and changelog
     #[arg(long, value_name = "DEV", num_args = 1..)]
     mdt: Vec<PathBuf>,
+
+    /// Lustre OST devices or images, for true sizes and times. They also give ost_objects
+    #[arg(long, value_name = "DEV", num_args = 1.., requires = "mdt")]
+    ost: Vec<PathBuf>,
 
     /// A GUFI index, or its trace files
     #[arg(long, value_name = "PATH")]
@@ -70,16 +74,17 @@ impl SourceOptions {
     pub fn source(&self) -> Option<Source> {
         let Self { skip_bad_records, one_file_system, snapshot_version: version, .. } = *self;
         let listing = self.listing.clone().zip(self.layout.clone());
-        ((!self.mdt.is_empty()).then(|| Source::Mdt { devices: self.mdt.clone() }))
-            .or(self.gufi.clone().map(|path| Source::Gufi { path, skip_bad_records }))
-            .or(listing.map(|(location, layout)| Source::Listing {
-                location,
-                layout,
-                skip_bad_records,
-            }))
-            .or(self.dir.clone().map(|path| Source::Dir { path, one_file_system }))
-            .or(self.bucket.clone().map(|url| Source::Bucket { url }))
-            .or(self.snapshot.clone().map(|store| Source::Snapshot { store, version }))
+        ((!self.mdt.is_empty())
+            .then(|| Source::Mdt { devices: self.mdt.clone(), osts: self.ost.clone() }))
+        .or(self.gufi.clone().map(|path| Source::Gufi { path, skip_bad_records }))
+        .or(listing.map(|(location, layout)| Source::Listing {
+            location,
+            layout,
+            skip_bad_records,
+        }))
+        .or(self.dir.clone().map(|path| Source::Dir { path, one_file_system }))
+        .or(self.bucket.clone().map(|url| Source::Bucket { url }))
+        .or(self.snapshot.clone().map(|store| Source::Snapshot { store, version }))
     }
 
     /// The source of a command that requires the group `origin`.
@@ -91,11 +96,18 @@ impl SourceOptions {
 /// Adds a source's tables to a session.
 pub async fn register(ctx: &SessionContext, source: &Source) -> Result<()> {
     let tables = match source {
-        Source::Mdt { devices } => {
+        Source::Mdt { devices, osts } => {
             // A wrong device is reported at once. `files` alone needs every MDT, and says so when used.
             LustreTable::builder(Table::Inodes, devices).build()?;
-            let provider = |table| Arc::new(LustreTable::builder(table, devices).unchecked());
-            Table::ALL.map(|table| (table.name(), provider(table) as _)).into()
+            let provider =
+                |table| Arc::new(LustreTable::builder(table, devices).osts(osts).unchecked());
+            let mut tables =
+                Vec::from(Table::ALL.map(|table| (table.name(), provider(table) as _)));
+            tables.push(("changelog", Arc::new(SequentialTable::changelog(devices)) as _));
+            if !osts.is_empty() {
+                tables.push(("ost_objects", Arc::new(SequentialTable::ost_objects(osts)) as _));
+            }
+            tables
         }
         Source::Snapshot { store, version } => ["files", "aggregates"]
             .into_iter()

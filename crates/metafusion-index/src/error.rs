@@ -57,6 +57,12 @@ impl From<ArrowError> for Error {
     }
 }
 
+impl From<metafusion::LustreError> for Error {
+    fn from(cause: metafusion::LustreError) -> Self {
+        Self::Query(DataFusionError::External(metafusion::Error::from(cause).into()))
+    }
+}
+
 impl From<ParquetError> for Error {
     fn from(cause: ParquetError) -> Self {
         Self::Query(cause.into())

@@ -13,7 +13,7 @@
 //!
 //! let ctx = SessionContext::new();
 //! let store = Store::open(&ctx, location)?;
-//! let source = Source::Mdt { devices: vec!["testdata/demo.mdt".into()] };
+//! let source = Source::Mdt { devices: vec!["testdata/demo.mdt".into()], osts: Vec::new() };
 //! store.create(source, Settings::default()).await?;
 //! store.refresh(Refresh::default().scan_pattern("/home/*")).await?;
 //! ctx.read_table(store.aggregates(None).await?)?.show_limit(5).await?;
@@ -42,6 +42,8 @@ mod table;
 mod tree;
 mod verify;
 mod version;
+
+pub use metafusion_lustre::Mark;
 
 pub use self::backup::Copied;
 pub use self::diff::growth;

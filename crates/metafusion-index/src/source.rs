@@ -16,8 +16,12 @@ use crate::{Error, Result, Store};
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[allow(missing_docs)]
 pub enum Source {
-    /// All the MDTs of a Lustre file system.
-    Mdt { devices: Vec<PathBuf> },
+    /// All the MDTs of a Lustre file system, and any of its OSTs.
+    Mdt {
+        devices: Vec<PathBuf>,
+        #[serde(default)]
+        osts: Vec<PathBuf>,
+    },
     /// A GUFI index, or its traces.
     Gufi { path: PathBuf, skip_bad_records: bool },
     /// A text listing, and a preset's name or a description of its columns.
@@ -45,8 +49,10 @@ impl Source {
         globs: Option<&Globs>,
     ) -> Result<Arc<dyn TableProvider>> {
         let files: FilesTable = match self {
-            Self::Mdt { devices } => {
-                return Ok(Arc::new(LustreTable::builder(Table::Files, devices).unchecked()));
+            Self::Mdt { devices, osts } => {
+                return Ok(Arc::new(
+                    LustreTable::builder(Table::Files, devices).osts(osts).unchecked(),
+                ));
             }
             Self::Snapshot { store, version } => {
                 return Store::open(ctx, store)?.files(*version).await;
@@ -94,9 +100,10 @@ impl Source {
             changed.into_os_string().into_string().map_err(not_text)
         };
         match &mut self {
-            Self::Mdt { devices } => {
-                *devices =
-                    devices.iter().map(|it| Ok(change(it)?.into())).collect::<Result<_>>()?;
+            Self::Mdt { devices, osts } => {
+                for device in devices.iter_mut().chain(osts) {
+                    *device = change(device)?.into();
+                }
             }
             Self::Gufi { path, .. } | Self::Dir { path, .. } => *path = change(path)?.into(),
             Self::Listing { location, .. } | Self::Snapshot { store: location, .. }
@@ -122,9 +129,10 @@ impl Source {
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Mdt { devices } => {
+            Self::Mdt { devices, osts } => {
                 f.write_str("mdt")?;
-                devices.iter().try_for_each(|device| write!(f, " {}", device.display()))
+                devices.iter().try_for_each(|device| write!(f, " {}", device.display()))?;
+                if osts.is_empty() { Ok(()) } else { write!(f, " with {} OSTs", osts.len()) }
             }
             Self::Gufi { path, .. } => write!(f, "gufi {}", path.display()),
             Self::Listing { location, .. } => write!(f, "listing {location}"),

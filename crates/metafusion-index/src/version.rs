@@ -12,7 +12,7 @@ use metafusion::Aggregate;
 use serde::{Deserialize, Serialize};
 
 use crate::tree::Node;
-use crate::{Error, Result, Source};
+use crate::{Error, Mark, Result, Source};
 
 /// The format of the stores that this release writes. It reads this one and all before it.
 pub const FORMAT: u64 = 1;
@@ -25,6 +25,8 @@ pub enum Operation {
     Create,
     /// A later scan.
     Refresh,
+    /// The records of the changelogs were applied.
+    Changelog,
     /// The version with this number was made the newest.
     Restore(u64),
 }
@@ -44,12 +46,15 @@ pub struct Version {
     pub source: Source,
     /// The part that was scanned, or none for all.
     pub scan_patterns: Vec<String>,
-    /// How many rows the scan gave.
+    /// How many rows the scan gave, or how many records of the changelogs were read.
     pub rows_scanned: u64,
     /// How many inodes, directories or records it could not read.
     pub unreadable: u64,
     /// What else the scan had to say.
     pub notices: Vec<String>,
+    /// How far it has followed the changelog of each MDT that has one.
+    #[serde(default)]
+    pub marks: Vec<Mark>,
     /// Whether a refresh that names no source may scan this one.
     pub(crate) is_source_reusable: bool,
     /// The same in every version of a store, and of its backups.
@@ -114,11 +119,17 @@ impl Version {
         let times = versions.iter().map(|it| it.time.timestamp() * 1_000_000);
         let times = TimestampMicrosecondArray::from_iter_values(times)
             .with_data_type(metafusion::schema::time_type());
-        let mut patterns = ListBuilder::new(StringBuilder::new());
-        versions.iter().for_each(|it| patterns.append_value(it.scan_patterns.iter().map(Some)));
+        let list = |list: fn(&Self) -> Vec<String>| -> ArrayRef {
+            let mut lists = ListBuilder::new(StringBuilder::new());
+            versions.iter().for_each(|it| lists.append_value(list(it).into_iter().map(Some)));
+            Arc::new(lists.finish())
+        };
+        let marks =
+            list(|it| it.marks.iter().map(|it| format!("{} {}", it.target, it.index)).collect());
         let operation = text(|it| match it.operation {
             Operation::Create => "create".into(),
             Operation::Refresh => "refresh".into(),
+            Operation::Changelog => "changelog".into(),
             Operation::Restore(version) => format!("restore {version}"),
         });
         Ok(RecordBatch::try_from_iter([
@@ -126,12 +137,13 @@ impl Version {
             ("time", Arc::new(times)),
             ("operation", operation),
             ("source", text(|it| it.source.to_string())),
-            ("scan_patterns", Arc::new(patterns.finish())),
+            ("scan_patterns", list(|it| it.scan_patterns.clone())),
             ("rows", count(Self::rows)),
             ("directories", count(|it| it.root.directories)),
             ("rows_scanned", count(|it| it.rows_scanned)),
             ("unreadable", count(|it| it.unreadable)),
             ("stored_bytes", count(|it| it.root.stored_bytes)),
+            ("changelog_marks", marks),
         ])?)
     }
 }

@@ -28,6 +28,12 @@ pub struct Run {
     pub len: u64,
 }
 
+impl Run {
+    pub(crate) fn is_followed_by(self, next: Self) -> bool {
+        (self.logical + self.len, self.physical + self.len) == (next.logical, next.physical)
+    }
+}
+
 #[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 struct ExtentHeader {
@@ -73,6 +79,21 @@ impl Filesystem {
     /// One block of a file that has no holes.
     pub fn file_block(&self, inode: &Inode, logical: u64) -> Result<Arc<Buffer>> {
         self.block(self.map_block(inode, logical)?.ok_or(Corrupt("one of its blocks is missing"))?)
+    }
+
+    /// Fills `buffer` from the start of a file's block `first`. Holes read as zeros.
+    pub fn read_file(&self, inode: &Inode, first: u64, buffer: &mut [u8]) -> Result<()> {
+        let (block_size, mut runs) = (self.superblock().block_size, Vec::new());
+        let wanted = first..first + buffer.len().div_ceil(block_size) as u64;
+        self.visit_runs(inode, wanted, |run| runs.push(run))?;
+        buffer.fill(0);
+        let blocks = |run: Run| (0..run.len).map(move |at| (run.physical + at, run.logical + at));
+        self.read_blocks(runs.into_iter().flat_map(blocks), |logical, block| {
+            let rest = &mut buffer[(logical - first) as usize * block_size..];
+            let len = rest.len().min(block_size);
+            rest[..len].copy_from_slice(&block[..len]);
+            Ok(())
+        })
     }
 
     /// Replaces `contents` with the first `len` bytes of a small file that has no holes.

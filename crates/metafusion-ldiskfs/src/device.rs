@@ -25,6 +25,11 @@ pub trait Device: Send + Sync + 'static {
     fn reads_ahead(&self) -> bool {
         false
     }
+
+    /// Whether reads come from the cache that the mounted file system itself works in.
+    fn is_ahead_of_journal(&self) -> bool {
+        false
+    }
 }
 
 /// Whether reads pass through the page cache.
@@ -103,20 +108,35 @@ impl Device for FileDevice {
     fn reads_ahead(&self) -> bool {
         !self.direct
     }
+
+    fn is_ahead_of_journal(&self) -> bool {
+        !self.direct && platform::is_mounted_here(&self.file)
+    }
 }
 
 #[cfg(target_os = "linux")]
 mod platform {
     use std::fs::File;
     use std::io::{self, IoSliceMut};
-    use std::os::unix::fs::FileExt;
+    use std::os::unix::fs::{FileExt, MetadataExt};
+    use std::path::Path;
 
-    use rustix::fs::{OFlags, fcntl_setfl};
+    use rustix::fs::{OFlags, fcntl_setfl, major, minor};
     use rustix::io::{Errno, ReadWriteFlags, preadv2};
 
     pub fn bypass_cache(file: &File) -> io::Result<()> {
         fcntl_setfl(file, OFlags::DIRECT)
             .map_err(|cause| io::Error::other(format!("it does not allow direct reads: {cause}")))
+    }
+
+    /// Lustre's mount hides the device's number from the mount table, but not from sysfs.
+    pub fn is_mounted_here(file: &File) -> bool {
+        let number = file.metadata().map_or(0, |it| it.rdev());
+        let link =
+            std::fs::read_link(format!("/sys/dev/block/{}:{}", major(number), minor(number)));
+        link.ok().as_deref().and_then(Path::file_name).is_some_and(|name| {
+            ["/sys/fs/ldiskfs", "/sys/fs/ext4"].iter().any(|it| Path::new(it).join(name).exists())
+        })
     }
 
     pub fn read_cached(file: &File, buffer: &mut [u8], offset: u64) -> bool {
@@ -137,6 +157,10 @@ mod platform {
 
     pub fn bypass_cache(_: &File) -> io::Result<()> {
         Err(io::Error::other("direct reads need Linux"))
+    }
+
+    pub fn is_mounted_here(_: &File) -> bool {
+        false
     }
 
     pub fn read_cached(_: &File, _: &mut [u8], _: u64) -> bool {

@@ -1,10 +1,11 @@
-//! A device with what every read shares: counting, cancellation and background threads.
+//! A device with what every read shares: counting, cancellation, the journal and background threads.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 
+use crate::journal::Journal;
 use crate::{Buffer, Device, Error, Result};
 
 /// How many reads one device can have in flight. The threads only wait; they do not decode.
@@ -17,41 +18,14 @@ struct Job {
     reply: SyncSender<Result<Buffer>>,
 }
 
-pub(crate) struct Disk {
-    device: Box<dyn Device>,
+/// The device as it is, without its journal.
+pub(crate) struct RawDisk {
+    pub device: Box<dyn Device>,
     bytes_read: AtomicU64,
     cancelled: AtomicBool,
-    has_waited: AtomicBool,
-    readers: OnceLock<Sender<Job>>,
 }
 
-impl Disk {
-    pub fn new(device: impl Device) -> Arc<Self> {
-        Arc::new(Self {
-            device: Box::new(device),
-            bytes_read: AtomicU64::new(0),
-            cancelled: AtomicBool::new(false),
-            has_waited: AtomicBool::new(false),
-            readers: OnceLock::new(),
-        })
-    }
-
-    pub fn size(&self) -> u64 {
-        self.device.size()
-    }
-
-    pub fn reads_ahead(&self) -> bool {
-        self.device.reads_ahead()
-    }
-
-    pub fn bytes_read(&self) -> u64 {
-        self.bytes_read.load(Relaxed)
-    }
-
-    pub fn cancel(&self) {
-        self.cancelled.store(true, Relaxed);
-    }
-
+impl RawDisk {
     pub fn read(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
         if self.cancelled.load(Relaxed) {
             return Err(Error::Cancelled);
@@ -62,15 +36,69 @@ impl Disk {
 
     pub fn read_new(&self, offset: u64, len: usize) -> Result<Buffer> {
         let mut buffer = Buffer::new(len);
-        self.read(&mut buffer, offset)?;
-        Ok(buffer)
+        self.read(&mut buffer, offset).map(|()| buffer)
+    }
+
+    fn read_cached(&self, buffer: &mut [u8], offset: u64) -> bool {
+        let done = !self.cancelled.load(Relaxed) && self.device.read_cached_at(buffer, offset);
+        self.bytes_read.fetch_add(if done { buffer.len() as u64 } else { 0 }, Relaxed);
+        done
+    }
+}
+
+pub(crate) struct Disk {
+    pub raw: RawDisk,
+    pub journal: OnceLock<Journal>,
+    has_waited: AtomicBool,
+    readers: OnceLock<Sender<Job>>,
+}
+
+impl Disk {
+    pub fn new(device: impl Device) -> Arc<Self> {
+        Arc::new(Self {
+            raw: RawDisk {
+                device: Box::new(device),
+                bytes_read: AtomicU64::new(0),
+                cancelled: AtomicBool::new(false),
+            },
+            journal: OnceLock::new(),
+            has_waited: AtomicBool::new(false),
+            readers: OnceLock::new(),
+        })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.raw.device.size()
+    }
+
+    pub fn reads_ahead(&self) -> bool {
+        self.raw.device.reads_ahead()
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.raw.bytes_read.load(Relaxed)
+    }
+
+    pub fn cancel(&self) {
+        self.raw.cancelled.store(true, Relaxed);
+    }
+
+    pub fn read(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
+        match self.journal.get() {
+            Some(journal) => journal.read(&self.raw, buffer, offset),
+            None => self.raw.read(buffer, offset),
+        }
+    }
+
+    pub fn read_new(&self, offset: u64, len: usize) -> Result<Buffer> {
+        let mut buffer = Buffer::new(len);
+        self.read(&mut buffer, offset).map(|()| buffer)
     }
 
     pub fn read_cached(&self, buffer: &mut [u8], offset: u64) -> bool {
-        let done = !self.cancelled.load(Relaxed) && self.device.read_cached_at(buffer, offset);
-        if done {
-            self.bytes_read.fetch_add(buffer.len() as u64, Relaxed);
-        } else {
+        let is_logged = self.journal.get().is_some_and(|it| it.covers(offset, buffer.len()));
+        let done = !is_logged && self.raw.read_cached(buffer, offset);
+        if !done {
             self.has_waited.store(true, Relaxed);
         }
         done

@@ -54,6 +54,14 @@ pub enum Error {
         /// What is wrong with it.
         cause: Corrupt,
     },
+    /// The journal does not add up.
+    #[error("damaged journal: {0}")]
+    CorruptJournal(Corrupt),
+    /// The journal holds changes, and cannot be replayed.
+    #[error(
+        "its journal holds changes, but {0}; use --ignore-journal to read the device without them"
+    )]
+    UnreadableJournal(&'static str),
     /// One inode, or something that it owns, does not add up. Other inodes can still be read.
     #[error(transparent)]
     Corrupt(#[from] Corrupt),

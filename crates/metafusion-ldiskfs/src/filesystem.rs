@@ -4,7 +4,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::disk::Disk;
+use crate::features::INCOMPAT_RECOVER;
 use crate::group::{descriptor_position, is_set};
+use crate::journal::Journal;
 use crate::read_queue::ReadQueue;
 use crate::{
     Buffer, Device, Error, FileDevice, Group, Inode, IoMode, OwnedInode, Result, Superblock,
@@ -36,6 +38,19 @@ impl Filesystem {
     pub fn new(device: impl Device) -> Result<Self> {
         let disk = Disk::new(device);
         Ok(Self { superblock: Superblock::read(&disk)?, disk, cache: Default::default() })
+    }
+
+    /// The file system as it will be once its journal is replayed. Nothing is written.
+    ///
+    /// Every later read holds at least the changes that were committed before this call.
+    pub fn with_journal(self) -> Result<Self> {
+        if !self.superblock.needs_recovery() || self.disk.raw.device.is_ahead_of_journal() {
+            return Ok(self);
+        }
+        let _ = self.disk.journal.set(Journal::open(&self)?);
+        let mut superblock = Superblock::read(&self.disk)?;
+        superblock.incompat |= INCOMPAT_RECOVER;
+        Ok(Self { superblock, disk: self.disk, cache: Default::default() })
     }
 
     /// The geometry and identity.

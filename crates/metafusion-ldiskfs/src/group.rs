@@ -13,7 +13,7 @@ const CHECKSUM_OFFSET: usize = 0x1E;
 
 static CRC16: Crc<u16> = Crc::<u16>::new(&CRC_16_MODBUS);
 /// ext4 leaves out the final inversion of CRC-32C.
-static CRC32C: Crc<u32> = Crc::<u32>::new(&Algorithm { xorout: 0, ..CRC_32_ISCSI });
+pub(crate) static CRC32C: Crc<u32> = Crc::<u32>::new(&Algorithm { xorout: 0, ..CRC_32_ISCSI });
 
 /// Where a group keeps its inodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

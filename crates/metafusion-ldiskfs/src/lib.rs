@@ -22,6 +22,7 @@ mod filesystem;
 mod group;
 mod htree;
 mod inode;
+mod journal;
 mod name_hash;
 mod read_queue;
 mod superblock;

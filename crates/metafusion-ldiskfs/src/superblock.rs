@@ -26,6 +26,8 @@ pub struct Superblock {
     pub inodes_per_group: u32,
     /// The volume label.
     pub label: String,
+    /// The identity that the file system was given when it was formatted.
+    pub uuid: [u8; 16],
     pub(crate) blocks_per_group: u32,
     pub(crate) first_data_block: u32,
     pub(crate) descriptor_size: usize,
@@ -34,7 +36,7 @@ pub struct Superblock {
     pub(crate) compat: u32,
     pub(crate) incompat: u32,
     pub(crate) ro_compat: u32,
-    pub(crate) uuid: [u8; 16],
+    pub(crate) journal_inode: u32,
     pub(crate) checksum_seed: u32,
     pub(crate) hash_seed: [u32; 4],
     pub(crate) hashes_unsigned: bool,
@@ -86,6 +88,7 @@ impl Superblock {
             incompat,
             ro_compat: word(0x64),
             uuid: std::array::from_fn(|i| raw[0x68 + i]),
+            journal_inode: word(0xE0),
             checksum_seed: word(0x270),
             hash_seed: std::array::from_fn(|i| word(0xEC + 4 * i)),
             hashes_unsigned: word(0x160) & 2 != 0,

@@ -48,6 +48,28 @@ impl<'a> Xattr<'a> {
         &self.padded_name[..self.value.header.name_len.into()]
     }
 
+    /// What the whole name starts with. An ACL has no more of a name than this.
+    pub fn prefix(&self) -> &'static str {
+        match self.namespace() {
+            0 => "",
+            Self::USER => "user.",
+            2 => "system.posix_acl_access",
+            3 => "system.posix_acl_default",
+            Self::TRUSTED => "trusted.",
+            5 => "lustre.",
+            6 => "security.",
+            7 => "system.",
+            8 => "system.richacl",
+            9 => "encryption.",
+            _ => "unknown.",
+        }
+    }
+
+    /// Whether the value is the contents of another inode.
+    pub fn has_own_inode(&self) -> bool {
+        self.value.header.value_inode != 0
+    }
+
     /// A number that is quick to match with [`Self::key_of`]. It is 0 for a longer name.
     #[inline(always)]
     pub fn key(&self) -> u64 {

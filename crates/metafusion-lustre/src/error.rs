@@ -14,13 +14,13 @@ pub enum Error {
     /// The device failed, or does not hold a file system that can be read.
     #[error("{device}: {cause}")]
     Device { device: String, cause: metafusion_ldiskfs::Error },
-    /// The device holds a file system, but is no MDT.
-    #[error("{device}: not an MDT: {found}")]
-    NotAnMdt { device: String, found: String },
+    /// The device holds a file system, but not the kind of target that is wanted.
+    #[error("{device}: not an {wanted}: it is {found}")]
+    WrongKind { device: String, wanted: &'static str, found: String },
     /// The list of devices is empty.
-    #[error("no MDT was given")]
-    NoDevices,
-    /// Two devices are the same MDT.
+    #[error("no {0} was given")]
+    NoDevices(&'static str),
+    /// Two devices are the same target.
     #[error("{target} is given twice: as {first} and as {second}")]
     Doubled { target: String, first: String, second: String },
     /// The devices belong to different file systems.
@@ -33,6 +33,15 @@ pub enum Error {
     /// A text is not a FID.
     #[error("malformed FID {text:?} for {devices}: a FID looks like [0x200000401:0x1:0x0]")]
     MalformedFid { text: String, devices: String },
+    /// The changelog on a device does not add up.
+    #[error("{device}: damaged changelog: {cause}")]
+    Changelog { device: String, cause: metafusion_ldiskfs::Corrupt },
+    /// A saved changelog could not be read.
+    #[error("{file}: line {line}: {problem}")]
+    ChangelogText { file: String, line: u64, problem: String },
+    /// A temporary file failed.
+    #[error("cannot keep the OSTs' objects in a temporary file: {0}")]
+    Spill(std::io::Error),
     /// A [`Predicate`](crate::Predicate) or the [`MemoryPool`](crate::MemoryPool) failed.
     #[error(transparent)]
     Caller(BoxError),

@@ -68,6 +68,11 @@ impl Fid {
         IGIF_SEQUENCES.contains(&self.seq)
     }
 
+    /// Whether it stands for an OST's object in sequence 0.
+    pub(crate) fn is_idif(self) -> bool {
+        self.seq >> 32 == 1
+    }
+
     pub(crate) fn is_normal(self) -> bool {
         self.seq >= FIRST_NORMAL_SEQUENCE
     }

@@ -1,6 +1,6 @@
-//! Lustre metadata targets (MDTs) as Arrow batches.
+//! Lustre targets as Arrow batches.
 //!
-//! [`Mdts`] is a set of open devices. A [`Scan`] reads them in four steps:
+//! [`Mdts`] is a set of open metadata targets, with or without OSTs. A [`Scan`] reads them in four steps:
 //!
 //! 1. An [`Access`] says which inodes to read: all, or those that some FIDs or paths lead to.
 //! 2. One decoder turns each inode into records, parsing only what the wanted columns need.
@@ -13,24 +13,28 @@
 #![forbid(unsafe_code)]
 
 mod attr;
+mod changelog;
 mod decoder;
 mod error;
 mod fid;
 mod load;
 mod memory;
 mod namespace;
+mod ost;
 mod records;
 mod scan;
 mod tables;
 mod tally;
 mod target;
 
+pub use changelog::{Change, Changelog, Gap, Mark};
 pub use error::{BoxError, Error, Result};
 pub use fid::Fid;
 pub use memory::MemoryPool;
 pub use metafusion_ldiskfs::{Device, IoMode};
 pub use metafusion_schema::{Monitor, Progress, Report};
 pub use namespace::{PathPattern, fid2path, path2fid};
+pub use ost::OstObjects;
 pub use scan::{Access, Join, JoinKind, NoFilter, Predicate, Relation, Scan, Step, Target, Worker};
 pub use tables::{Key, Skip, Table};
 pub use tally::{Counter, Tally};

@@ -30,6 +30,12 @@ impl Claim {
         Ok(())
     }
 
+    /// Grows only if as much again, with all that it holds, would be left for those who need it.
+    pub fn grow_sparingly(&mut self, bytes: usize) -> bool {
+        Self::new(self.pool.clone()).grow(self.bytes + 2 * bytes).is_ok()
+            && self.grow(bytes).is_ok()
+    }
+
     pub fn grow_to(&mut self, bytes: usize) -> Result<()> {
         if bytes > self.bytes { self.grow(bytes - self.bytes) } else { Ok(()) }
     }

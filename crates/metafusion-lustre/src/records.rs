@@ -12,7 +12,7 @@ use crate::attr::size::{Hsm, Size, Som};
 
 /// What must be decoded, beyond the inode's own fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Needs(u16);
+pub struct Needs(u32);
 
 impl Needs {
     pub const NOTHING: Self = Self(0);
@@ -37,12 +37,18 @@ impl Needs {
     /// Whether a directory is striped.
     pub const LMV: Self = Self(1 << 13);
     pub const TIMES: Self = Self(1 << 14);
+    pub const XATTRS: Self = Self(1 << 15);
+    /// Marks the columns that a file's objects decide, where OSTs are given.
+    pub const GLIMPSE: Self = Self(1 << 16);
+    /// What is needed to work those out.
+    pub const FOR_GLIMPSE: Self =
+        Self(Self::SIZE.0 | Self::TIMES.0 | Self::DETAILS.0 | Self::COMPONENTS.0 | Self::OBJECTS.0);
     /// All that depend on whether a directory is striped.
     pub const ANY_LMV: Self = Self(Self::LMV.0 | Self::NAMES.0 | Self::STRIPES.0 | Self::MERGED.0);
 
-    /// Whether the inode's own fields are enough, unless it is a striped directory.
+    /// Whether the inode's own fields are enough, unless it is a striped directory or has objects.
     pub fn are_own_fields(self) -> bool {
-        self.0 & !(Self::TIMES.0 | Self::MERGED.0) == 0
+        self.0 & !(Self::TIMES.0 | Self::MERGED.0 | Self::GLIMPSE.0) == 0
     }
 
     #[inline(always)]
@@ -211,6 +217,26 @@ pub struct ObjectRow {
     pub object: Object,
 }
 
+/// Where the value of an extended attribute is.
+#[derive(Clone, Copy)]
+pub enum XattrHome {
+    Inode,
+    Block,
+    OwnInode,
+}
+
+impl XattrHome {
+    pub const NAMES: [&str; 3] = ["inode", "block", "ea_inode"];
+}
+
+#[derive(Clone, Copy)]
+pub struct XattrRow {
+    pub owner: u32,
+    pub name: Span,
+    pub value: Span,
+    pub home: XattrHome,
+}
+
 /// A striped directory or one of its shards.
 pub struct Striped {
     pub lmv: Lmv,
@@ -246,6 +272,8 @@ pub struct StripeRow {
 /// What few queries ask of an inode.
 #[derive(Clone, Default)]
 pub struct Details {
+    /// That of the inode itself.
+    pub own_size: Size,
     pub birth_time: Option<i64>,
     pub device_number: Option<(u32, u32)>,
     pub target: Option<Span>,
@@ -265,6 +293,7 @@ pub struct Records {
     pub names: Vec<NameRow>,
     pub components: Vec<ComponentRow>,
     pub objects: Vec<ObjectRow>,
+    pub xattrs: Vec<XattrRow>,
     pub striped: Vec<Striped>,
     pub stripes: Vec<StripeRow>,
     /// For each MDT, the blocks of directories, tagged with their position in `inodes`.
@@ -281,6 +310,7 @@ impl Records {
         self.names.clear();
         self.components.clear();
         self.objects.clear();
+        self.xattrs.clear();
         self.striped.clear();
         self.stripes.clear();
         self.listings.iter_mut().for_each(Listing::clear);
@@ -288,18 +318,21 @@ impl Records {
         self.bytes.clear();
     }
 
-    /// The length of the longest table that the records give.
+    /// The length of the longest table that the records give. A KiB of bytes counts as a row.
     pub fn most_rows(&self) -> usize {
-        self.inodes.len().max(self.names.len()).max(self.components.len()).max(self.objects.len())
+        let [_, names, components, objects, xattrs, _] = self.lengths();
+        let most = self.inodes.len().max(self.bytes.len() >> 10);
+        [names, components, objects, xattrs].into_iter().fold(most, usize::max)
     }
 
     /// How much the stages of decoding have added.
-    pub fn lengths(&self) -> [usize; 5] {
+    pub fn lengths(&self) -> [usize; 6] {
         [
             self.details.len(),
             self.names.len(),
             self.components.len(),
             self.objects.len(),
+            self.xattrs.len(),
             self.striped.len(),
         ]
     }
@@ -307,13 +340,14 @@ impl Records {
     /// Undoes what the stages added after [`Self::lengths`]. `first` is the first inode they saw.
     pub fn truncate(
         &mut self,
-        [details, names, components, objects, striped]: [usize; 5],
+        [details, names, components, objects, xattrs, striped]: [usize; 6],
         first: usize,
     ) {
         self.details.truncate(details);
         self.names.truncate(names);
         self.components.truncate(components);
         self.objects.truncate(objects);
+        self.xattrs.truncate(xattrs);
         self.striped.truncate(striped);
         self.listings
             .iter_mut()

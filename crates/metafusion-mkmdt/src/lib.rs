@@ -7,6 +7,7 @@
 mod check;
 mod ext2;
 mod lustre;
+mod objects;
 mod population;
 mod target;
 mod tree;

@@ -44,11 +44,14 @@ pub struct Population {
     shape: Shape,
     inodes: u32,
     last_objects: [u32; OSTS as usize],
+    /// The objects of each OST, with their sizes. It has no OSTs unless they will be written.
+    pub objects: Vec<Vec<(Fid, u64)>>,
 }
 
 impl Population {
-    pub fn new(seed: u64, shape: Shape, inodes: u32) -> Self {
-        Self { rng: Rng::with_seed(seed), shape, inodes, last_objects: [1; OSTS as usize] }
+    pub fn new(seed: u64, shape: Shape, inodes: u32, has_osts: bool) -> Self {
+        let objects = vec![Vec::new(); if has_osts { OSTS as usize } else { 0 }];
+        Self { rng: Rng::with_seed(seed), shape, inodes, last_objects: [1; OSTS as usize], objects }
     }
 
     pub fn one_in(&mut self, count: u32) -> bool {
@@ -201,6 +204,7 @@ impl Population {
                 vec![first, Component { mirror: 2, flags, ..self.component(0, u64::MAX, 1, true) }]
             }
         };
+        self.fill_objects(&components, size);
         let (som, size, blocks, size_source) = recorded;
         xattrs.splice(..0, std::iter::once(layout::lov(fid, &components)).chain(som));
         let is_on_mdt = components[0].pattern == MDT && components[1].objects.is_empty();
@@ -216,6 +220,7 @@ impl Population {
     pub fn overstriped(&mut self, fid: Fid) -> Data {
         let components =
             [Component { pattern: RAID0 | OVERSTRIPED, ..self.component(0, u64::MAX, 2000, true) }];
+        self.fill_objects(&components, 0);
         let known = Knowledge {
             size: None,
             blocks: None,
@@ -223,6 +228,19 @@ impl Population {
             osts: osts_of(&components),
         };
         Data { inode_size: 0, xattrs: vec![layout::lov(fid, &components)], is_on_mdt: false, known }
+    }
+
+    /// Deals out a file's bytes, a stripe at a time.
+    fn fill_objects(&mut self, components: &[Component], size: u64) {
+        for component in components {
+            let (end, count) = (size.min(component.end), component.objects.len() as u64);
+            for (stripe, &(ost, fid)) in (0..).zip(&component.objects) {
+                let last_round = (end % (count * MIB)).saturating_sub(stripe * MIB).min(MIB);
+                let size =
+                    if end > component.start { end / (count * MIB) * MIB + last_round } else { 0 };
+                self.objects.get_mut(ost as usize).into_iter().for_each(|it| it.push((fid, size)));
+            }
+        }
     }
 
     fn component(

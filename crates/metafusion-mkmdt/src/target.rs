@@ -1,4 +1,4 @@
-//! One MDT being written: its allocators, and the files that Lustre keeps beside `ROOT`.
+//! One target being written: its allocators, and the files that Lustre keeps beside `ROOT`.
 
 use std::path::Path;
 
@@ -66,13 +66,24 @@ fn first_sequence(mdt: usize) -> u64 {
     0x2_0000_0400 + 0x4000_0000 * mdt as u64
 }
 
-fn own_spec(mode: u16) -> InodeSpec {
+pub fn own_spec(mode: u16) -> InodeSpec {
     InodeSpec { mode, nlink: 1, atime: NOW, mtime: NOW, ctime: NOW, ..InodeSpec::default() }
 }
 
 impl Target {
     pub fn create(path: &Path, index: usize, inodes: u32, dirdata: bool) -> Result<Self> {
-        let mut image = Image::create(path, &format!("demo-MDT{index:04x}"), inodes)?;
+        Self::new(
+            Image::create(path, &format!("demo-MDT{index:04x}"), inodes, 1024)?,
+            index,
+            dirdata,
+        )
+    }
+
+    pub fn create_ost(path: &Path, index: usize, inodes: u32) -> Result<Self> {
+        Self::new(Image::create(path, &format!("demo-OST{index:04x}"), inodes, 512)?, index, false)
+    }
+
+    fn new(mut image: Image, index: usize, dirdata: bool) -> Result<Self> {
         let top =
             Object { mdt: index, inode: TOP_INODE, fid: Fid::default(), mode: DIRECTORY | 0o755 };
         let directory = |object: Object| Directory {
@@ -186,14 +197,14 @@ impl Target {
         Ok(agent)
     }
 
-    fn add_own_file(&mut self, name: String, fid: Fid, contents: &[u8]) -> Result<()> {
+    pub fn add_own_file(&mut self, name: String, fid: Fid, contents: &[u8]) -> Result<()> {
         let object = self.allocate(&mut 0, 0, fid, FILE | 0o644)?;
         self.write(object, &own_spec(FILE), &Content::Bytes(contents), &[lustre::lma(fid, 0)])?;
         self.top.entries.push((name.into(), object));
         Ok(())
     }
 
-    /// Writes the indexes and the top directory, for a file system of `mdts` MDTs.
+    /// Writes the indexes of an MDT and closes it, for a file system of `mdts` MDTs.
     pub fn finish(mut self, mdts: usize) -> Result<()> {
         let mut indexed = std::mem::take(&mut self.indexed);
         indexed.sort_unstable_by_key(|object| object.fid);
@@ -222,7 +233,11 @@ impl Target {
         self.add_own_file("fld".into(), Fid(0x2_0000_0001, 3), &iam::file(8, ranges))?;
         // A log with an ordinary FID, which only its place tells from a user's file.
         self.add_own_file("update_log".into(), Fid(first_sequence(self.index), 1), b"log")?;
+        self.close()
+    }
 
+    /// Writes the top directory.
+    pub fn close(mut self) -> Result<()> {
         let take = |it: &mut Directory| Directory {
             xattrs: it.xattrs.clone(),
             entries: std::mem::take(&mut it.entries),

@@ -2,10 +2,12 @@
 
 mod oddities;
 
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use crate::ext2::{Content, InodeSpec};
 use crate::lustre::{self, Fid};
+use crate::objects::write_ost;
 use crate::population::{Data, Population, Shape};
 use crate::target::{CLIENTS, DIRECTORY, Directory, FILE, Object, Target};
 use crate::truth::{Knowledge, Truth};
@@ -36,6 +38,15 @@ pub struct Recipe {
     /// Add /odd, with awkward names, times and link attributes
     #[arg(long)]
     pub oddities: bool,
+    /// Write 48 OSTs too
+    #[arg(long)]
+    pub osts: bool,
+    /// Turn the changelog on, and log a change of owner of this many files
+    #[arg(long)]
+    pub changes: Option<u32>,
+    /// Make the changes in this many runs of neighbours [default: each apart]
+    #[arg(long, requires = "changes")]
+    pub bursts: Option<NonZeroU32>,
     /// Do not write truth.tsv
     #[arg(long)]
     pub no_truth: bool,
@@ -44,7 +55,7 @@ pub struct Recipe {
 /// Writes the MDTs and `truth.tsv` into `folder`, and gives the MDTs' paths.
 pub fn generate(folder: &Path, recipe: &Recipe) -> Result<Vec<PathBuf>> {
     std::fs::create_dir_all(folder).map_err(|cause| Error::File { path: folder.into(), cause })?;
-    let population = Population::new(recipe.seed, recipe.shape, recipe.inodes);
+    let population = Population::new(recipe.seed, recipe.shape, recipe.inodes, recipe.osts);
     let paths: Vec<_> = (0..recipe.mdts).map(|index| folder.join(format!("mdt{index}"))).collect();
     let capacity = population.capacity(recipe.mdts);
     let targets = paths
@@ -58,6 +69,8 @@ pub fn generate(folder: &Path, recipe: &Recipe) -> Result<Vec<PathBuf>> {
         open: Vec::new(),
         made: vec![0; paths.len()],
         serial: 0,
+        to_change: files_to_change(recipe),
+        changed: vec![Vec::new(); paths.len()],
     };
     grower.plant()?;
     if recipe.oddities {
@@ -69,9 +82,23 @@ pub fn generate(folder: &Path, recipe: &Recipe) -> Result<Vec<PathBuf>> {
     while let Some(directory) = grower.open.pop() {
         grower.close(&directory)?;
     }
+    for (target, changed) in grower.targets.iter_mut().zip(&grower.changed) {
+        recipe.changes.map_or(Ok(()), |_| target.add_changelog(changed))?;
+    }
+    for (index, objects) in grower.population.objects.iter().enumerate() {
+        write_ost(&folder.join(format!("ost{index}")), index, objects)?;
+    }
     grower.targets.into_iter().try_for_each(|target| target.finish(paths.len()))?;
     grower.truth.finish()?;
     Ok(paths)
+}
+
+/// The least serial number of each file that is to change, descending.
+fn files_to_change(recipe: &Recipe) -> Vec<u64> {
+    let changes = u64::from(recipe.changes.unwrap_or(0));
+    let bursts = recipe.bursts.map_or(changes, |it| it.get().into());
+    let start = |burst| (2 * burst + 1) * u64::from(recipe.inodes) * 9 / 20 / bursts;
+    (0..changes).rev().map(|change| start(change * bursts / changes)).collect()
 }
 
 /// A directory on disk, and the group that its new inodes go to.
@@ -110,6 +137,9 @@ struct Grower {
     /// How many objects each MDT has.
     made: Vec<u32>,
     serial: u64,
+    to_change: Vec<u64>,
+    /// On each MDT.
+    changed: Vec<Vec<Fid>>,
 }
 
 impl Grower {
@@ -204,6 +234,10 @@ impl Grower {
         let mut data = self.population.data(object.fid, self.open[at].layout_style);
         if self.population.one_in(100) {
             data.xattrs.push((c"user.provenance", vec![b'p'; 900]));
+        }
+        if self.to_change.pop_if(|&mut least| least <= self.serial).is_some() {
+            spec.uid += 1;
+            self.changed[object.mdt].push(object.fid);
         }
         self.add_file(object, &names, &spec, data, true)
     }

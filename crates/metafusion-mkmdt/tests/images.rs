@@ -14,7 +14,18 @@ use metafusion_schema::text::unescape;
 use metafusion_testkit::{MODERN, assert_same, demo, mdts_in, percent_encode, read_tsv, unpacked};
 
 fn recipe(shape: Shape, inodes: u32, mdts: u32, dirdata: bool) -> Recipe {
-    Recipe { inodes, mdts, seed: inodes.into(), shape, dirdata, oddities: true, no_truth: false }
+    Recipe {
+        inodes,
+        mdts,
+        seed: inodes.into(),
+        shape,
+        dirdata,
+        oddities: true,
+        osts: false,
+        changes: None,
+        bursts: None,
+        no_truth: false,
+    }
 }
 
 #[track_caller]

@@ -10,6 +10,9 @@ use std::sync::LazyLock;
 pub const MODERN: [&str; 2] =
     ["lustre-modern/generation-1.tar.xz", "lustre-modern/generation-2.tar.xz"];
 
+/// The same file system, stopped dead while it was mounted.
+pub const LIVE: &str = "lustre-modern/live.tar.xz";
+
 /// The top of the repository.
 pub fn repository() -> &'static Path {
     // A target directory that clones share may hold this crate as built in another.
@@ -70,6 +73,20 @@ pub fn unpacked(archive: &str) -> Option<PathBuf> {
 pub fn mdts_in(folder: &Path) -> Vec<PathBuf> {
     let names = ["mdt", "mdt0", "mdt1", "mdt2", "mdt3"];
     names.iter().map(|name| folder.join(name)).filter(|path| path.exists()).collect()
+}
+
+/// The OSTs in a folder, by index.
+pub fn osts_in(folder: &Path) -> Vec<PathBuf> {
+    let names = ["ost", "ost0", "ost1", "ost2", "ost3"];
+    names.iter().map(|name| folder.join(name)).filter(|path| path.exists()).collect()
+}
+
+/// A copy of an image in `folder`, which keeps its holes.
+pub fn sparse_copy(image: &Path, folder: &Path) -> PathBuf {
+    let copy = folder.join(image.file_name().expect("a file"));
+    let status = Command::new("cp").arg("--sparse=always").args([image, &copy]).status();
+    assert!(status.is_ok_and(|status| status.success()), "cannot copy {}", image.display());
+    copy
 }
 
 /// One row of a table, by column name.

@@ -18,6 +18,8 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor};
 
+const PATHS: &str = "a quoted path or a list of them";
+
 type Build = dyn Fn(&Arguments) -> Result<Arc<dyn TableProvider>> + Send + Sync;
 
 /// A table function whose arguments may be named.
@@ -172,8 +174,12 @@ impl Arguments<'_> {
 
     /// A path or a list of paths, which must be given.
     pub fn paths(&self, name: &str) -> Result<Vec<String>> {
-        const EXPECTED: &str = "a quoted path or a list of them";
-        self.read(name, EXPECTED, texts)?.ok_or_else(|| self.wrong(name, EXPECTED))
+        self.optional_paths(name)?.ok_or_else(|| self.wrong(name, PATHS))
+    }
+
+    /// A path or a list of paths.
+    pub fn optional_paths(&self, name: &str) -> Result<Option<Vec<String>>> {
+        self.read(name, PATHS, texts)
     }
 }
 

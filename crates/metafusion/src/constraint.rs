@@ -192,6 +192,14 @@ impl Values for Texts {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Integers(pub Vec<Range<i128>>);
 
+impl Integers {
+    /// The ranges, cut to what an unsigned column can hold.
+    pub fn unsigned(self) -> Vec<Range<u64>> {
+        let clamp = |bound: i128| bound.clamp(0, u64::MAX.into()) as u64;
+        self.0.into_iter().map(|it| clamp(it.start)..clamp(it.end)).collect()
+    }
+}
+
 impl Values for Integers {
     fn none() -> Self {
         Self(Vec::new())

@@ -14,7 +14,7 @@
 //! # }
 //! ```
 //!
-//! Each table is also a `TableProvider`: see [`LustreTable`] and [`FilesTable`]. [`Aggregate`]
+//! Each table is also a `TableProvider`: see [`LustreTable`], [`SequentialTable`] and [`FilesTable`]. [`Aggregate`]
 //! summarises any of them by user, group and directory.
 //!
 //! A scan passes over inodes and directories that it cannot read, and then fails with [`Error::Incomplete`], so
@@ -57,7 +57,7 @@ pub use self::aggregate::{AgeBands, AgeBy, Aggregate, Aggregated, Partial, Remai
 use self::error::to_datafusion;
 pub use self::error::{Error, cause};
 pub use self::files::FilesTable;
-pub use self::lustre::{LustreTable, LustreTableBuilder};
+pub use self::lustre::{LustreTable, LustreTableBuilder, SequentialTable};
 use self::settings::Settings;
 
 /// Adds metafusion's functions and planner rules to `ctx`. A second call does nothing.

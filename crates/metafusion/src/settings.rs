@@ -19,6 +19,7 @@ pub struct Settings {
     pub is_registered: bool,
     pub monitor: Option<Monitor>,
     pub io_mode: IoMode,
+    pub ignores_journal: bool,
     as_of: Option<DateTime<Utc>>,
 }
 
@@ -70,8 +71,17 @@ impl ExtensionOptions for Settings {
             self.as_of = time;
             return Ok(());
         }
+        if key == "journal" {
+            let Ok(is_replayed) = value.to_ascii_lowercase().parse::<bool>() else {
+                return config_err!("metafusion.journal is true or false, not '{value}'");
+            };
+            self.ignores_journal = !is_replayed;
+            return Ok(());
+        }
         if key != "io" {
-            return config_err!("there is no setting metafusion.{key}; there are io and as_of");
+            return config_err!(
+                "there is no setting metafusion.{key}; there are io, journal and as_of"
+            );
         }
         let Some(&(_, mode)) = IO_MODES.iter().find(|(name, _)| name.eq_ignore_ascii_case(value))
         else {
@@ -91,6 +101,11 @@ impl ExtensionOptions for Settings {
                     .map(|&(name, _)| name.into()),
                 description: "Whether devices are read 'direct' or 'buffered'. With 'auto', block devices are \
                           read direct and image files buffered.",
+            },
+            ConfigEntry {
+                key: "metafusion.journal".into(),
+                value: Some((!self.ignores_journal).to_string()),
+                description: "Whether the changes that a device's journal holds are seen.",
             },
             ConfigEntry {
                 key: "metafusion.as_of".into(),

@@ -1,14 +1,19 @@
 //! Makes a new tree from an old one and a set of changes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::interleave_record_batch;
 
-use crate::Result;
 use crate::compare::{align, keys, rows_before, take_first};
-use crate::storage::Storage;
-use crate::tree::{Builder, Node, split_evenly};
+use crate::log::Changes;
+use crate::storage::{Storage, Uploads};
+use crate::tree::{self, Builder, Node, split_evenly};
+use crate::{Result, Store, Version};
+
+/// The changed rows that are applied at a time, in the session's batches.
+const ROUND_BATCHES: usize = 25;
 
 pub struct Edits {
     /// Every row with one of these paths goes.
@@ -17,10 +22,51 @@ pub struct Edits {
     pub rows: RecordBatch,
 }
 
+/// Applies edits to a version's tree, a round at a time.
+pub struct Editor<'a> {
+    pub root: Node,
+    pub rounds: usize,
+    /// How many rows a round should have.
+    pub round_rows: usize,
+    store: &'a Store,
+    uploads: &'a Arc<Uploads>,
+    base: &'a Version,
+}
+
+impl Store {
+    pub(super) fn editor<'a>(&'a self, uploads: &'a Arc<Uploads>, base: &'a Version) -> Editor<'a> {
+        let round_rows = ROUND_BATCHES * self.batch_rows();
+        Editor { root: base.root.clone(), rounds: 0, round_rows, store: self, uploads, base }
+    }
+}
+
+impl Editor<'_> {
+    pub async fn apply(&mut self, edits: Edits) -> Result<()> {
+        let leaf_rows = tree::leaf_rows(self.base.root.rows, self.store.batch_rows());
+        let builder = self.store.builder(self.uploads, &self.base.layout, true)?;
+        self.root = apply(&self.store.storage, &self.root, edits, leaf_rows, builder).await?;
+        self.rounds += 1;
+        Ok(())
+    }
+
+    /// Gives the new root, and how its files differ from the old one's.
+    pub async fn finish(self) -> Result<(Node, Changes)> {
+        let (storage, roots) = (&self.store.storage, [&self.base.root, &self.root]);
+        if self.rounds > 1 {
+            let [_, new] = storage.unshared(roots).await?;
+            let wanted: HashSet<_> = new.iter().flat_map(Node::objects).collect();
+            self.uploads.remove_unless(|object| wanted.contains(object)).await;
+        }
+        let [removed, added] = storage.unshared_leaves(roots).await?;
+        let removed = removed.into_iter().map(|leaf| leaf.body.name).collect();
+        Ok((self.root, Changes { added, removed }))
+    }
+}
+
 /// Rewrites the leaves that the edits touch, and the branches above them. A leaf that has become
 /// small joins the next, and one that has grown is split, so the tree never needs compacting.
 /// `target` is the size of a leaf.
-pub async fn apply(
+async fn apply(
     storage: &Storage,
     root: &Node,
     edits: Edits,

@@ -3,12 +3,12 @@
 //! A whole scan is cut into a new tree. A scan of a part is compared with the old rows there, and
 //! only the differences are applied.
 
+mod changelog;
 mod edit;
 mod links;
 mod scan;
 mod unread;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
@@ -26,9 +26,6 @@ use crate::tree::{self, Builder, Cutter, Node};
 use crate::version::Layout;
 use crate::{Error, Result, Source, Store, Version};
 
-/// The changed rows that are applied at a time, in the session's batches.
-const ROUND_BATCHES: usize = 25;
-
 /// What shapes the aggregate index. `None` keeps the store's value, or else takes the default of
 /// [`Aggregate`]. The reference time is not kept: each whole scan takes a new one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -45,6 +42,7 @@ pub struct Settings {
 pub struct Refresh {
     source: Option<Source>,
     scan_patterns: Vec<String>,
+    follows_changelog: bool,
     allows_empty: bool,
     settings: Settings,
 }
@@ -59,6 +57,12 @@ impl Refresh {
     pub fn scan_pattern(mut self, glob: impl Into<String>) -> Self {
         self.scan_patterns.push(glob.into());
         self
+    }
+
+    /// Whether to read only what the changelogs of MDTs name. Where they cannot tell all that has
+    /// changed, a notice says why, and everything is scanned. If nothing has, no version is made.
+    pub fn changelog(self, follows_changelog: bool) -> Self {
+        Self { follows_changelog, ..self }
     }
 
     /// Whether a source without files may replace a snapshot that has some.
@@ -95,12 +99,17 @@ impl Store {
     /// Makes a new version from a new scan. What cannot be read keeps its old rows.
     pub async fn refresh(&self, request: Refresh) -> Result<Version> {
         let (time, base) = (Utc::now(), self.version(None).await?);
-        let Refresh { source, scan_patterns, allows_empty, settings } = request;
+        let Refresh { source, scan_patterns, follows_changelog, allows_empty, settings } = request;
         let globs = (!scan_patterns.is_empty()).then(|| Globs::new(&scan_patterns));
         let globs = globs.transpose().map_err(Error::refused)?;
         if globs.is_some() && settings != Settings::default() {
             return Err(Error::refused(
                 "the index's settings can change only in a refresh without scan patterns",
+            ));
+        }
+        if follows_changelog && (globs.is_some() || settings != Settings::default()) {
+            return Err(Error::refused(
+                "a refresh by changelog takes no scan patterns or settings",
             ));
         }
         if source.is_none() && !base.is_source_reusable {
@@ -114,6 +123,12 @@ impl Store {
             source.unwrap_or_else(|| base.source.clone()),
             globs.is_some(),
         )?;
+        if follows_changelog {
+            match self.follow_changelog(&base, &scanner).await? {
+                Ok(version) => return Ok(version),
+                Err(reason) => scanner.start_over(&format!("{reason}; scanning everything")),
+            }
+        }
         let mut scan = scanner.scan(globs.as_ref()).await?;
         let had_files = base.root.rows > base.root.directories;
         if had_files
@@ -149,18 +164,16 @@ impl Store {
         }
         let uploads = Uploads::new(self.storage.clone(), []);
         let write = async {
-            let root = self.patch(&uploads, &base, &scanner, &mut scan, globs).await?;
-            let [removed, added] = self.storage.unshared_leaves([&base.root, &root]).await?;
-            let removed = removed.into_iter().map(|leaf| leaf.body.name).collect();
-            let version = scan.version(Some(&base), time, base.layout.clone(), root);
+            let (root, changes) = self.patch(&uploads, &base, &scanner, &mut scan, globs).await?;
+            let mut version = scan.version(Some(&base), time, base.layout.clone(), root);
+            if !scan_patterns.is_empty() && base.source == version.source {
+                version.marks = base.marks.clone();
+            }
             // Another source may hold no more than this part, and then the rest would seem deleted.
             let is_source_reusable = version.is_source_reusable
                 && (scan_patterns.is_empty()
                     || base.is_source_reusable && base.source == version.source);
-            Ok((
-                Version { scan_patterns, is_source_reusable, ..version },
-                Changes { added, removed },
-            ))
+            Ok((Version { scan_patterns, is_source_reusable, ..version }, changes))
         };
         self.conclude(Some(&base), &uploads, write.await).await
     }
@@ -222,7 +235,7 @@ impl Store {
         scanner: &Scanner,
         scan: &mut Scan,
         globs: Option<Globs>,
-    ) -> Result<Node> {
+    ) -> Result<(Node, Changes)> {
         let unread = Unread::find(&self.storage, base, &scan.report).await?;
         let is_covered = |node: &Node| {
             globs.as_ref().is_none_or(|it| it.prefixes().any(|it| node.may_start_with(it)))
@@ -238,12 +251,10 @@ impl Store {
         // A scan of a part cannot tell which names are primary.
         let mut differences =
             differences([old.boxed(), scan.take_rows()], &scan.schema, &["is_primary"])?.fuse();
-        let round_rows = ROUND_BATCHES * self.batch_rows();
-        let leaf_rows = tree::leaf_rows(base.root.rows, self.batch_rows());
-        let (mut root, mut rounds) = (base.root.clone(), 0);
+        let mut editor = self.editor(uploads, base);
         loop {
             let mut round = links::Round::new(&scan.schema);
-            while round.len() < round_rows
+            while round.len() < editor.round_rows
                 && let Some(difference) = differences.try_next().await?
             {
                 round.add(unread.spare(&difference)?);
@@ -251,29 +262,16 @@ impl Store {
             if round.len() == 0 {
                 break;
             }
-            let edits = round.with_other_names(&self.storage, &root, scanner, base).await?;
-            root = edit::apply(
-                &self.storage,
-                &root,
-                edits,
-                leaf_rows,
-                self.builder(uploads, &base.layout, true)?,
-            )
-            .await?;
-            rounds += 1;
+            let edits = round.with_other_names(&self.storage, &editor.root, scanner, base).await?;
+            editor.apply(edits).await?;
         }
-        if rounds == 0 && scan.count == 0 {
+        if editor.rounds == 0 && scan.count == 0 {
             scanner.notice(
                 "no path matches, here or in the store: patterns start at the source's root",
             );
         }
-        if rounds > 1 {
-            let [_, new] = self.storage.unshared([&base.root, &root]).await?;
-            let wanted: HashSet<_> = new.iter().flat_map(Node::objects).collect();
-            uploads.remove_unless(|object| wanted.contains(object)).await;
-        }
         scan.report = scanner.report();
-        Ok(root)
+        editor.finish().await
     }
 
     /// Commits what was written, or else removes it.

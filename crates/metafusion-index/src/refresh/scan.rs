@@ -8,20 +8,22 @@ use chrono::{DateTime, Utc};
 use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::functions::string::expr_fn::starts_with;
 use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{Expr, ident, lit};
 use datafusion::physical_plan::execute_stream_partitioned;
 use datafusion::prelude::SessionContext;
 use futures::{StreamExt, TryStreamExt};
-use metafusion::extension::sort_by_first_column;
+use metafusion::extension::{open_mdts, sort_by_first_column};
 use metafusion::{Globs, Monitor, Report};
+use metafusion_lustre::Mdts;
 use tempfile::NamedTempFile;
 
 use crate::compare::{Rows, keys, retain};
 use crate::tree::Node;
 use crate::version::Layout;
-use crate::{Error, Operation, Result, Source, Version};
+use crate::{Error, Mark, Operation, Result, Source, Version};
 
 pub struct Scanner {
     ctx: SessionContext,
@@ -47,6 +49,8 @@ pub struct Scan {
     /// How many rows there are, and how many of them are not directories.
     pub count: u64,
     pub files: u64,
+    /// Where the changelogs stood before it began, if it is whole.
+    marks: Vec<Mark>,
     source: Source,
     rows: Rows,
 }
@@ -74,8 +78,35 @@ impl Scanner {
         self.monitor.notice(text.into());
     }
 
+    /// Forgets what could not be read so far, as it is about to be read again.
+    pub fn start_over(&self, reason: &str) {
+        let notices = self.monitor.take_report().notices;
+        notices.iter().map(String::as_str).chain([reason]).for_each(|it| self.notice(it));
+    }
+
     pub fn report(&self) -> Report {
         self.monitor.report()
+    }
+
+    /// What opens the source, if that is MDTs. It may wait for a disk.
+    pub fn mdts(&self) -> impl FnOnce() -> Result<Option<Arc<Mdts>>> + Send + use<> {
+        let (ctx, source) = (self.ctx.clone(), self.source.clone());
+        move || match source {
+            Source::Mdt { devices, osts } => Ok(Some(open_mdts(&ctx, &devices, &osts)?)),
+            _ => Ok(None),
+        }
+    }
+
+    /// A damaged changelog does not keep a scan from being stored.
+    async fn marks(&self) -> Result<Vec<Mark>> {
+        let open = self.mdts();
+        let marks = SpawnedTask::spawn_blocking(|| open().map(|mdts| mdts.map(|it| it.marks())));
+        let marks = marks.join_unwind().await??.transpose();
+        Ok(marks
+            .inspect_err(|error| self.notice(&error.to_string()))
+            .ok()
+            .flatten()
+            .unwrap_or_default())
     }
 
     async fn table(&self, globs: Option<&Globs>) -> Result<Arc<dyn TableProvider>> {
@@ -97,7 +128,8 @@ impl Scanner {
             )?;
             Some(Part { hint, has: Arc::new(move |path| globs.matches(path)) })
         });
-        self.read(self.table(globs).await?, part).await
+        let marks = if globs.is_none() { self.marks().await? } else { Vec::new() };
+        Ok(Scan { marks, ..self.read(self.table(globs).await?, part).await? })
     }
 
     /// The rows with these paths.
@@ -146,7 +178,8 @@ impl Scanner {
         let rows =
             sort_by_first_column(partitions.collect(), &schema, &context).await?.err_into().boxed();
         let [count, files] = counts.each_ref().map(|it| it.load(Relaxed));
-        Ok(Scan { schema, report: self.report(), files, count, source: self.source.clone(), rows })
+        let (report, source) = (self.report(), self.source.clone());
+        Ok(Scan { schema, report, files, count, marks: Vec::new(), source, rows })
     }
 }
 
@@ -178,6 +211,7 @@ impl Scan {
             scan_patterns: Vec::new(),
             rows_scanned: self.count,
             notices: self.report.notices,
+            marks: self.marks,
             layout,
             root,
         }

@@ -12,8 +12,10 @@ async fn the_two_real_generations_differ_as_a_client_saw_them() {
     let Some(folders) = MODERN.iter().map(|it| unpacked(it)).collect::<Option<Vec<_>>>() else {
         return;
     };
-    let (fixture, [first, second]) =
-        (Fixture::new(2048), [0, 1].map(|at| Source::Mdt { devices: mdts_in(&folders[at]) }));
+    let (fixture, [first, second]) = (
+        Fixture::new(2048),
+        [0, 1].map(|at| Source::Mdt { devices: mdts_in(&folders[at]), osts: Vec::new() }),
+    );
     fixture.store.create(first, Settings::default()).await.unwrap();
     fixture.store.refresh(Refresh::default().source(second)).await.unwrap();
     let [old, new] = [0, 1].map(|at| {

@@ -201,7 +201,10 @@ async fn an_unreadable_inode_keeps_its_row() {
     fs::copy(demo(), fixture.path("mdt")).unwrap();
     fixture
         .store
-        .create(Source::Mdt { devices: vec![fixture.path("mdt")] }, Settings::default())
+        .create(
+            Source::Mdt { devices: vec![fixture.path("mdt")], osts: Vec::new() },
+            Settings::default(),
+        )
         .await
         .unwrap();
     // Each copy of this name is in an inode's link attribute or in a directory's entry.

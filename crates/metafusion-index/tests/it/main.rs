@@ -1,5 +1,6 @@
 //! Stores as their callers use them. One binary, because each takes seconds to link.
 
+mod changelog;
 mod diff;
 mod faults;
 mod history;

@@ -157,7 +157,11 @@ async fn many_small_refreshes_leave_few_files() {
 #[tokio::test(flavor = "multi_thread")]
 async fn an_mdt_is_kept_with_its_own_columns_and_refreshed_in_part() {
     let fixture = Fixture::new(256);
-    fixture.store.create(Source::Mdt { devices: vec![demo()] }, Settings::default()).await.unwrap();
+    fixture
+        .store
+        .create(Source::Mdt { devices: vec![demo()], osts: Vec::new() }, Settings::default())
+        .await
+        .unwrap();
     let files = fixture.files_in("files").len();
     let version = fixture.store.refresh(Refresh::default().scan_pattern("/*/*")).await.unwrap();
     assert_eq!(

@@ -16,8 +16,10 @@ const MAGIC_SELF_EXTENDING: u32 = 0x0BD8_0BD0;
 const PATTERN_MDT: u32 = 0x100;
 const PATTERN_RELEASED: u32 = 0x8000_0000;
 
+const FLAG_STALE: u32 = 0x1;
 const FLAG_INSTANTIATED: u32 = 0x10;
 const FLAG_EXTENSION: u32 = 0x40;
+const FLAG_PARITY: u32 = 0x80;
 
 const MALFORMED: Corrupt = Corrupt("its layout (trusted.lov) is malformed");
 
@@ -72,6 +74,10 @@ impl Entry {
         self.compression_level_and_chunk & 0xF
     }
 
+    pub fn holds_current_data(&self) -> bool {
+        self.flags.get() & (FLAG_STALE | FLAG_PARITY) == 0
+    }
+
     /// Whether the component only reserves room for the one before to grow into.
     pub fn is_extension(&self) -> bool {
         self.flags.get() & FLAG_EXTENSION != 0
@@ -92,6 +98,12 @@ pub struct Striping {
     generation: U16,
 }
 
+impl Striping {
+    pub fn is_on_mdt(&self) -> bool {
+        self.pattern.get() & PATTERN_MDT != 0
+    }
+}
+
 /// One OST object.
 #[derive(Clone, Copy, FromBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
@@ -102,8 +114,6 @@ pub struct Object {
 }
 
 impl Object {
-    const IDIF_SEQUENCES: std::ops::Range<u64> = 1 << 32..1 << 33;
-
     /// Whether the slot is filled. Repairs leave holes.
     pub fn exists(&self) -> bool {
         self.id != [0; 16] && self.ost != u32::MAX
@@ -111,25 +121,32 @@ impl Object {
 
     /// The object's id and sequence, as `lfs getstripe` shows them.
     pub fn id_and_sequence(&self) -> (u64, u64) {
-        let fid = Fid::from_le(&self.id);
+        Self::id_and_sequence_of(Fid::from_le(&self.id))
+    }
+
+    #[inline]
+    pub fn id_and_sequence_of(fid: Fid) -> (u64, u64) {
         match fid {
             Fid { seq: id, oid: 0, ver: 0 } => (id, 0),
-            _ if Self::IDIF_SEQUENCES.contains(&fid.seq) => {
+            _ if fid.is_idif() => {
                 (u64::from(fid.ver) << 48 | (fid.seq & 0xFFFF) << 32 | u64::from(fid.oid), 0)
             }
             _ => (fid.oid.into(), fid.seq),
         }
     }
 
-    /// Objects of sequence 0 are numbered on each OST, so their FID includes its index.
     pub fn fid(&self) -> Fid {
-        match self.id_and_sequence() {
-            (id, 0) => Fid {
-                seq: 1 << 32 | u64::from(self.ost.get() & 0xFFFF) << 16 | id >> 32 & 0xFFFF,
-                oid: id as u32,
-                ver: (id >> 48) as u32,
-            },
-            _ => Fid::from_le(&self.id),
+        let (id, sequence) = self.id_and_sequence();
+        Self::fid_of(self.ost.get(), id, sequence)
+    }
+
+    /// Objects of sequence 0 are numbered on each OST, so their FID includes its index.
+    pub fn fid_of(ost: u32, id: u64, sequence: u64) -> Fid {
+        let idif = 1 << 32 | u64::from(ost & 0xFFFF) << 16 | id >> 32 & 0xFFFF;
+        Fid {
+            seq: if sequence == 0 { idif } else { sequence },
+            oid: id as u32,
+            ver: (id >> 48) as u32,
         }
     }
 }

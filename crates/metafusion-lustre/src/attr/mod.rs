@@ -1,5 +1,6 @@
 //! The extended attributes in which Lustre keeps what ext4 has no field for.
 
+pub mod acl;
 pub mod layout;
 pub mod link;
 pub mod lma;

@@ -34,7 +34,7 @@ impl Decoder {
         mdt: &Mdt,
         marks: &Landmarks,
         position: u16,
-        Found { inode, attributes }: &Found,
+        Found { inode, attributes, .. }: &Found,
         rows: &mut Vec<InodeRow>,
     ) -> Result<(), Stop> {
         let Lma { incompat, fid } = match attributes.lma {

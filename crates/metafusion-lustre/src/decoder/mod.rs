@@ -49,6 +49,8 @@ impl From<Error> for Stop {
 struct Found<'a> {
     inode: Inode<'a>,
     attributes: Attributes<'a>,
+    /// Its block of attributes, if that has been read.
+    block: Option<&'a [u8]>,
 }
 
 /// An inode whose attribute block has yet to be read.
@@ -214,7 +216,7 @@ impl Decoder {
         if !self.keep.files && inode.file_type() != FileType::Directory {
             return Err(Stop::Skipped(Counter::Filtered));
         }
-        let found = found.push_mut(Found { inode, attributes: Attributes::default() });
+        let found = found.push_mut(Found { inode, attributes: Attributes::default(), block });
         found.attributes.gather(Xattrs::in_inode(&inode)?)?;
         match (block, inode.xattr_block()) {
             (Some(block), _) => found.attributes.gather(Xattrs::in_block(block)?)?,
@@ -226,10 +228,11 @@ impl Decoder {
 
     /// Whether an attribute that the query needs could be in the inode's block.
     #[inline(never)]
-    fn misses_any(&self, Found { inode, attributes }: &Found) -> bool {
+    fn misses_any(&self, Found { inode, attributes, .. }: &Found) -> bool {
         let misses = |value: Option<XattrValue>, needs| value.is_none() && self.needs.any(needs);
         attributes.lma.is_none()
             || attributes.link.is_none()
+            || self.needs.any(Needs::XATTRS)
             || match inode.file_type() {
                 FileType::File => {
                     misses(attributes.lov, Needs::COMPONENTS | Needs::OBJECTS | Needs::SIZE)

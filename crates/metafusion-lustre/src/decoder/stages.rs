@@ -1,14 +1,19 @@
 //! One loop for each thing that a query can need of an inode.
 
-use metafusion_ldiskfs::FileType;
+use metafusion_ldiskfs::{Corrupt, FileType, Xattrs};
 
 use super::{Found, Stop};
 use crate::attr::layout::{DataPlace, Layout};
 use crate::attr::link;
 use crate::attr::lmv::Lmv;
 use crate::attr::size::{Hsm, Size, Som};
-use crate::records::{ComponentRow, Details, Needs, ObjectRow, Records, Role, Striped};
+use crate::records::{
+    ComponentRow, Details, Needs, ObjectRow, Records, Role, Striped, XattrHome, XattrRow,
+};
 use crate::target::Mdt;
+
+/// A column holds less than 2 GiB.
+const MAX_BATCH_BYTES: usize = 1 << 30;
 
 /// The inodes that a stage gave up on, by their position in `found`, ascending.
 type Stops = Vec<(usize, Stop)>;
@@ -46,6 +51,9 @@ impl Stages<'_> {
         if is_due(Needs::COMPONENTS | Needs::OBJECTS, &stops) {
             stops = self.each(|stages, found, owner| stages.layout(found, owner, needs));
         }
+        if is_due(Needs::XATTRS, &stops) {
+            stops = self.each(Self::xattrs);
+        }
         if is_due(Needs::ENTRIES | Needs::STRIPES | Needs::MERGED, &stops) {
             stops = self.each(|stages, found, owner| stages.blocks(found, owner, needs));
         }
@@ -70,7 +78,7 @@ impl Stages<'_> {
     }
 
     #[inline(always)]
-    fn lmv(&mut self, Found { inode, attributes }: &Found, owner: usize) -> Result<(), Stop> {
+    fn lmv(&mut self, Found { inode, attributes, .. }: &Found, owner: usize) -> Result<(), Stop> {
         if inode.file_type() == FileType::Directory
             && let Some(value) = attributes.lmv
             && let Some(lmv) = Lmv::parse(self.mdt.fs.xattr_bytes(value, self.scratch)?)?
@@ -112,7 +120,7 @@ impl Stages<'_> {
     }
 
     #[inline(always)]
-    fn size(&mut self, Found { inode, attributes }: &Found, owner: usize) -> Result<(), Stop> {
+    fn size(&mut self, Found { inode, attributes, .. }: &Found, owner: usize) -> Result<(), Stop> {
         let fs = &self.mdt.fs;
         let own = || Size::exact(inode.size(), inode.sectors(fs.superblock().block_size));
         let size = if inode.file_type() == FileType::File {
@@ -135,12 +143,17 @@ impl Stages<'_> {
     }
 
     #[inline(always)]
-    fn details(&mut self, Found { inode, attributes }: &Found, needs: Needs) -> Result<(), Stop> {
+    fn details(
+        &mut self,
+        Found { inode, attributes, .. }: &Found,
+        needs: Needs,
+    ) -> Result<(), Stop> {
         let (fs, mut target) = (&self.mdt.fs, None);
         if needs.any(Needs::TARGET) && inode.file_type() == FileType::Symlink {
             target = Some(self.records.store(fs.symlink_target(inode, self.scratch)?));
         }
         let details = self.records.details.push_mut(Details {
+            own_size: Size::exact(inode.size(), inode.sectors(fs.superblock().block_size)),
             birth_time: inode.birth_time(),
             // Lustre stores an already encoded number as the minor.
             device_number: inode
@@ -161,7 +174,7 @@ impl Stages<'_> {
     #[inline(always)]
     fn layout(
         &mut self,
-        Found { inode, attributes }: &Found,
+        Found { inode, attributes, .. }: &Found,
         owner: usize,
         needs: Needs,
     ) -> Result<(), Stop> {
@@ -199,6 +212,26 @@ impl Stages<'_> {
             details.mirror_count = Some(layout.mirror_count);
             details.components = first_component..components.len();
             details.objects = first_object..objects.len();
+        }
+        Ok(())
+    }
+
+    fn xattrs(&mut self, Found { inode, block, .. }: &Found, owner: usize) -> Result<(), Stop> {
+        let in_block = block.map(Xattrs::in_block).transpose()?.unwrap_or_default();
+        let homes = [(XattrHome::Inode, Xattrs::in_inode(inode)?), (XattrHome::Block, in_block)];
+        for (home, xattrs) in homes {
+            for xattr in xattrs {
+                let (xattr, records) = (xattr?, &mut *self.records);
+                if records.bytes.len() > MAX_BATCH_BYTES {
+                    return Err(Corrupt("its attributes and its neighbours' pass 1 GiB").into());
+                }
+                let name = records.store_with(|bytes| {
+                    bytes.extend(xattr.prefix().bytes().chain(xattr.name().iter().copied()));
+                });
+                let value = records.store(self.mdt.fs.xattr_bytes(xattr.value, self.scratch)?);
+                let home = if xattr.has_own_inode() { XattrHome::OwnInode } else { home };
+                records.xattrs.push(XattrRow { owner: owner as u32, name, value, home });
+            }
         }
         Ok(())
     }

@@ -16,6 +16,7 @@ use parking_lot::{Mutex, RwLock};
 
 pub(crate) use self::atlas::Atlas;
 use self::directory_table::DirectoryTable;
+pub(crate) use self::entries::sorted;
 pub use self::fid2path::fid2path;
 pub use self::path2fid::path2fid;
 use self::place::Rent;

@@ -65,7 +65,7 @@ impl Access {
 
     /// The wanted inodes, ascending, or `None` if the tables must be read after all.
     /// `all_indexed` says that every inode that can give a row is in an object index.
-    pub(super) fn list(&self, mdts: &Mdts, all_indexed: bool) -> Result<Option<Vec<Location>>> {
+    pub(crate) fn list(&self, mdts: &Mdts, all_indexed: bool) -> Result<Option<Vec<Location>>> {
         let budget = (mdts.used_inodes() / SCANNED_PER_ENTRY).clamp(4096, MAX_LISTED) as usize;
         match &self.target {
             Target::Everything => Ok(None),

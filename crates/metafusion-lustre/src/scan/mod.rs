@@ -80,7 +80,21 @@ impl<P: Predicate> Scan<P> {
         if skips_unlinked {
             mdts.note_old_format()?;
         }
-        let (total, queue) = match access.list(&mdts, all_indexed)? {
+        let inodes = access.list(&mdts, all_indexed)?;
+        Ok(Self::over(inodes, mdts, relation, access, projection, schema, batch_rows))
+    }
+
+    /// A scan of `inodes`, or else of the tables.
+    pub(crate) fn over(
+        inodes: Option<Vec<Location>>,
+        mdts: Arc<Mdts>,
+        relation: Relation<P>,
+        access: &Access,
+        projection: Vec<usize>,
+        schema: SchemaRef,
+        batch_rows: usize,
+    ) -> Arc<Self> {
+        let (total, queue) = match inodes {
             Some(inodes) => {
                 let share = inodes.len().div_ceil(mdts.options.threads.max(1));
                 let step = share.min(batch_rows).clamp(64, MAX_LOOKUPS_PER_STEP);
@@ -92,9 +106,11 @@ impl<P: Predicate> Scan<P> {
             }
         };
         mdts.monitor().add_progress(Progress { done: 0, total });
-        Ok(Arc::new(Self {
+        let needs = relation.needs(&projection);
+        let asks_osts = mdts.osts.is_some() && needs.any(Needs::GLIMPSE);
+        Arc::new(Self {
             slots: relation.slots(),
-            needs: relation.needs(&projection),
+            needs: if asks_osts { needs | Needs::FOR_GLIMPSE } else { needs },
             batch_rows: batch_rows.max(1),
             is_whole: matches!(queue, Queue::Groups(_))
                 && access.devices.is_none()
@@ -105,12 +121,16 @@ impl<P: Predicate> Scan<P> {
             relation,
             projection,
             schema,
-        }))
+        })
     }
 
     /// The devices.
     pub fn mdts(&self) -> &Arc<Mdts> {
         &self.mdts
+    }
+
+    fn may_wait_for_osts(&self) -> bool {
+        self.needs.any(Needs::GLIMPSE) && self.mdts.osts.as_ref().is_some_and(|it| it.may_block())
     }
 
     fn next_group(&self) -> Option<GroupPart> {

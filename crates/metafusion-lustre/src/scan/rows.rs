@@ -106,16 +106,24 @@ impl Evaluation<'_> {
                 let (inodes, records) = table.rows(skip, self.records);
                 let mut rows = Rows { inodes, tables: vec![records], may_be_absent: false };
                 if table == Table::Files {
-                    // Only the rows that pass the other filters are looked for in the tree.
-                    let needs_place = |filter: &&P| {
-                        filter
-                            .columns()
-                            .iter()
-                            .any(|&at| slots[at].column.needs.any(Needs::PATHS | Needs::PRIMARY))
+                    let osts = self.mdts.osts.as_ref().filter(|_| self.needs.any(Needs::GLIMPSE));
+                    let glimpse = osts.map_or(Needs::NOTHING, |_| Needs::GLIMPSE);
+                    let mut without = |needs: Needs| {
+                        let needs = |&at: &usize| slots[at].column.needs.any(needs);
+                        filters
+                            .extract_if(.., |it| !it.columns().iter().any(needs))
+                            .collect::<Vec<_>>()
                     };
-                    let before = filters.iter().take_while(|filter| !needs_place(filter)).count();
-                    self.filter(&mut rows, filters.drain(..before), &slots)?;
+                    // Only the rows that pass the other filters are looked for in the tree, and
+                    // only those that are still left on the OSTs.
+                    self.filter(
+                        &mut rows,
+                        without(Needs::PATHS | Needs::PRIMARY | glimpse),
+                        &slots,
+                    )?;
                     self.keep_listed(&mut rows)?;
+                    self.filter(&mut rows, without(glimpse), &slots)?;
+                    osts.map_or(Ok(()), |it| it.merge(self.mdts, self.records, &rows.inodes))?;
                 }
                 rows
             }

@@ -8,7 +8,7 @@ use metafusion_ldiskfs::{FileType, Inode};
 
 use super::Scan;
 use super::rows::Rows;
-use crate::records::{InodeRow, Records};
+use crate::records::{InodeRow, Needs, Records};
 use crate::{Predicate, Table};
 
 /// How many chunks pass untested after one that the screen did not thin out.
@@ -35,7 +35,10 @@ impl Screen {
             return None;
         }
         self.resting = REST_CHUNKS;
-        let is_own = |at: usize| scan.slots[at].column.needs.are_own_fields();
+        let is_own = |at: usize| {
+            let needs = scan.slots[at].column.needs;
+            needs.are_own_fields() && !(needs.any(Needs::GLIMPSE) && scan.mdts.osts.is_some())
+        };
         let mut filters = scan.relation.required_filters(false);
         filters.retain(|(offset, filter)| filter.columns().iter().all(|at| is_own(offset + at)));
         if filters.is_empty() || !scan.relation.keep().files {

@@ -74,7 +74,7 @@ impl<P: Predicate> Worker<P> {
     pub fn may_block(&self) -> bool {
         self.rows_given == self.rows.len()
             && match self.phase {
-                Phase::Reading => self.has_waited,
+                Phase::Reading => self.has_waited || self.scan.may_wait_for_osts(),
                 Phase::Searching(..) | Phase::Finishing(..) => true,
                 Phase::Done => false,
             }

@@ -4,16 +4,18 @@
 use std::sync::Arc;
 
 use arrow_array::types::{
-    Int32Type, Int64Type, TimestampMicrosecondType, UInt8Type, UInt16Type, UInt32Type, UInt64Type,
+    Int32Type, Int64Type, TimestampMicrosecondType, TimestampNanosecondType, UInt8Type, UInt16Type,
+    UInt32Type, UInt64Type,
 };
 use arrow_array::{ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, StringArray};
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 use arrow_schema::{DataType, Field, FieldRef, TimeUnit};
 use metafusion_schema::text::escape;
-use metafusion_schema::{FileKind, SizeSource, TextColumn, short_texts, time_type, words};
+use metafusion_schema::{FileKind, SizeSource, TextColumn, UTC, short_texts, time_type, words};
 
 use crate::records::{
     ComponentRow, Details, InodeRow, NameRow, Needs, ObjectRow, Records, StripeRow, StripeSource,
+    XattrHome, XattrRow,
 };
 use crate::{Fid, Mdts, Result};
 
@@ -59,6 +61,7 @@ records! {
     ComponentRow: components by rows,
     ObjectRow: objects by rows,
     StripeRow: stripes by rows,
+    XattrRow: xattrs by rows,
 }
 
 type Build = dyn Fn(&Cells) -> Result<ArrayRef> + Send + Sync;
@@ -160,6 +163,10 @@ pub struct Time(pub i64);
 #[derive(Clone, Copy)]
 pub struct UtcTime(pub i64);
 
+/// Nanoseconds since 1970, shown in UTC.
+#[derive(Clone, Copy)]
+pub struct Instant(pub i64);
+
 macro_rules! primitives {
     ($($value:ty: $arrow:ty, $data_type:expr, $native:expr;)*) => {$(
         impl Value for $value {
@@ -204,6 +211,7 @@ primitives! {
     i64: Int64Type, DataType::Int64, |value| value;
     Time: TimestampMicrosecondType, DataType::Timestamp(TimeUnit::Microsecond, None), |time| time.0 * 1_000_000;
     UtcTime: TimestampMicrosecondType, time_type(), |time| time.0 * 1_000_000;
+    Instant: TimestampNanosecondType, DataType::Timestamp(TimeUnit::Nanosecond, Some(UTC.into())), |time| time.0;
 }
 
 fn pack(bits: &[bool]) -> BooleanBuffer {
@@ -259,4 +267,4 @@ macro_rules! word_values {
     )*};
 }
 
-word_values!(FileKind, SizeSource, StripeSource);
+word_values!(FileKind, SizeSource, StripeSource, XattrHome);

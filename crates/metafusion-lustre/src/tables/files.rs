@@ -25,6 +25,7 @@ pub fn columns() -> Vec<Column> {
 
 fn shared(column: FileColumn) -> Column {
     let name = column.name();
+    let [size, times] = [Needs::SIZE, Needs::TIMES].map(|needs| needs | Needs::GLIMPSE);
     match column {
         FileColumn::Path => Column::custom(column.field(), Needs::PATHS, |cells| {
             Ok(Arc::new(paths(cells).finish()?))
@@ -45,16 +46,12 @@ fn shared(column: FileColumn) -> Column {
         FileColumn::Uid => Column::of(name, OWN, |inode: &InodeRow| i64::from(inode.uid)),
         FileColumn::Gid => Column::of(name, OWN, |inode: &InodeRow| i64::from(inode.gid)),
         FileColumn::Projid => Column::of(name, OWN, |inode: &InodeRow| inode.projid.map(i64::from)),
-        FileColumn::Size => {
-            merged(name, Needs::SIZE, |stat| stat.size.bytes().map(u64::cast_signed))
-        }
-        FileColumn::Blocks => {
-            merged(name, Needs::SIZE, |stat| stat.size.blocks().map(u64::cast_signed))
-        }
-        FileColumn::SizeSource => merged(name, Needs::SIZE, |stat| stat.size.source),
-        FileColumn::Atime => merged(name, Needs::TIMES, |stat| UtcTime(stat.atime)),
-        FileColumn::Mtime => merged(name, Needs::TIMES, |stat| UtcTime(stat.mtime)),
-        FileColumn::Ctime => merged(name, Needs::TIMES, |stat| UtcTime(stat.ctime)),
+        FileColumn::Size => merged(name, size, |stat| stat.size.bytes().map(u64::cast_signed)),
+        FileColumn::Blocks => merged(name, size, |stat| stat.size.blocks().map(u64::cast_signed)),
+        FileColumn::SizeSource => merged(name, size, |stat| stat.size.source),
+        FileColumn::Atime => merged(name, times, |stat| UtcTime(stat.atime)),
+        FileColumn::Mtime => merged(name, times, |stat| UtcTime(stat.mtime)),
+        FileColumn::Ctime => merged(name, times, |stat| UtcTime(stat.ctime)),
         FileColumn::Target => Column::text(
             column.field(),
             Needs::DETAILS | Needs::TARGET,

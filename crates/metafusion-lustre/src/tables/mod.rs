@@ -2,13 +2,15 @@
 
 mod column;
 mod files;
+pub(crate) mod plain;
 mod raw;
+mod xattrs;
 
 use std::sync::{Arc, LazyLock};
 
 use arrow_schema::{Fields, Schema, SchemaRef};
 
-pub(crate) use self::column::{Cells, Column};
+pub(crate) use self::column::{Cells, Column, Instant, Time};
 use crate::decoder::Keep;
 use crate::records::{InodeRow, Needs, Records, Role};
 
@@ -25,6 +27,8 @@ pub enum Table {
     Objects,
     /// One row for each object that holds a directory's entries.
     Dirstripe,
+    /// One row for each extended attribute.
+    Xattrs,
     /// One row for each path that a client lists.
     Files,
 }
@@ -62,12 +66,19 @@ pub enum Key {
 
 impl Table {
     /// Every table.
-    pub const ALL: [Self; 6] =
-        [Self::Inodes, Self::Links, Self::Layouts, Self::Objects, Self::Dirstripe, Self::Files];
+    pub const ALL: [Self; 7] = [
+        Self::Inodes,
+        Self::Links,
+        Self::Layouts,
+        Self::Objects,
+        Self::Dirstripe,
+        Self::Xattrs,
+        Self::Files,
+    ];
 
     /// The name, which is that of its SQL function without `lustre_`.
     pub fn name(self) -> &'static str {
-        ["inodes", "links", "layouts", "objects", "dirstripe", "files"][self as usize]
+        ["inodes", "links", "layouts", "objects", "dirstripe", "xattrs", "files"][self as usize]
     }
 
     /// The columns.
@@ -94,12 +105,13 @@ impl Table {
     }
 
     pub(crate) fn columns(self) -> &'static [Column] {
-        static COLUMNS: [LazyLock<Vec<Column>>; 6] = [
+        static COLUMNS: [LazyLock<Vec<Column>>; 7] = [
             LazyLock::new(raw::inodes),
             LazyLock::new(raw::links),
             LazyLock::new(raw::layouts),
             LazyLock::new(raw::objects),
             LazyLock::new(raw::dirstripe),
+            LazyLock::new(xattrs::columns),
             LazyLock::new(files::columns),
         ];
         &COLUMNS[self as usize]
@@ -112,6 +124,7 @@ impl Table {
             Self::Links | Self::Files => Needs::NAMES,
             Self::Layouts => Needs::COMPONENTS,
             Self::Objects => Needs::OBJECTS,
+            Self::Xattrs => Needs::XATTRS,
             Self::Dirstripe => Needs::STRIPES | Needs::NAMES,
         }
     }
@@ -123,7 +136,7 @@ impl Table {
             Self::Dirstripe => Keep::DIRECTORIES,
             _ => Keep {
                 without_fid: !skip.no_fid,
-                without_link: !skip.no_linkea,
+                without_link: !skip.no_linkea || self == Self::Xattrs,
                 agents: false,
                 files: true,
             },
@@ -150,6 +163,9 @@ impl Table {
             Self::Dirstripe => {
                 select(records, records.stripes.iter().map(|row| row.owner), |_| true)
             }
+            Self::Xattrs => select(records, records.xattrs.iter().map(|row| row.owner), |inode| {
+                admits(inode) || inode.role == Role::Root
+            }),
             Self::Files => select(records, names, |inode| inode.role != Role::Shard),
         }
     }

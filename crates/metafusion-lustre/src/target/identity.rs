@@ -2,29 +2,53 @@
 
 use std::fmt;
 
-use metafusion_ldiskfs::{self as ldiskfs, Filesystem, ROOT_INODE};
+use metafusion_ldiskfs::{self as ldiskfs, Filesystem};
 
+use super::volume::find;
 use crate::attr::until_nul;
 
 /// Where `CONFIGS/mountdata` holds the target's name.
 const NAME_IN_MOUNT_DATA: std::ops::Range<usize> = 96..160;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Mdt,
+    Ost,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        ["MDT", "OST"][self as usize]
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct MdtName {
+pub struct TargetName {
     pub filesystem: String,
+    pub kind: Kind,
     pub index: u32,
 }
 
-impl fmt::Display for MdtName {
+impl fmt::Display for TargetName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-MDT{:04x}", self.filesystem, self.index)
+        write!(f, "{}-{}{:04x}", self.filesystem, self.kind.name(), self.index)
     }
 }
 
 pub enum Identity {
-    Mdt(MdtName),
-    /// What it is instead.
-    Other(String),
+    Target(TargetName),
+    Management,
+    NotLustre,
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Target(name) => write!(f, "an {} ({name})", name.kind.name()),
+            Self::Management => f.write_str("a management target (MGS)"),
+            Self::NotLustre => f.write_str("plain ext4, with no Lustre on it"),
+        }
+    }
 }
 
 impl Identity {
@@ -34,34 +58,25 @@ impl Identity {
             return Ok(identity);
         }
         let identity = configured_name(fs)?.and_then(|name| Self::from_name(&name));
-        Ok(identity.unwrap_or_else(|| Self::Other("it is plain ext4, with no Lustre on it".into())))
+        Ok(identity.unwrap_or(Self::NotLustre))
     }
 
     /// Reads `alpha-MDT0001`. The separator differs until the target has registered.
     fn from_name(name: &str) -> Option<Self> {
         if name == "MGS" {
-            return Some(Self::Other("it is a management target (MGS)".into()));
+            return Some(Self::Management);
         }
         let (filesystem, target) = name.split_at_checked(name.len().checked_sub(7)?)?;
         let filesystem = filesystem.strip_suffix(['-', ':', '=', '+'])?.into();
         let (kind, index) = target.split_at_checked(3)?;
         let index = u32::from_str_radix(index, 16).ok()?;
-        match kind {
-            "MDT" => Some(Self::Mdt(MdtName { filesystem, index })),
-            "OST" => Some(Self::Other(format!("it is an OST ({name})"))),
-            _ => None,
-        }
+        let kind = [Kind::Mdt, Kind::Ost].into_iter().find(|it| it.name() == kind)?;
+        Some(Self::Target(TargetName { filesystem, kind, index }))
     }
 }
 
 fn configured_name(fs: &Filesystem) -> ldiskfs::Result<Option<String>> {
-    let mut inode = fs.inode(ROOT_INODE)?;
-    for name in ["CONFIGS", "mountdata"] {
-        let Some(parent) = inode else { return Ok(None) };
-        let Some(number) = fs.lookup(&parent.view(), name.as_bytes())? else { return Ok(None) };
-        inode = fs.inode(number)?;
-    }
-    let Some(file) = inode else { return Ok(None) };
+    let Some(file) = find(fs, "CONFIGS/mountdata")? else { return Ok(None) };
     let mut data = Vec::new();
     fs.read_start(&file.view(), NAME_IN_MOUNT_DATA.end, &mut data)?;
     Ok(Some(String::from_utf8_lossy(until_nul(&data[NAME_IN_MOUNT_DATA])).into_owned()))

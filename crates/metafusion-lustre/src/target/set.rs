@@ -3,19 +3,21 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use metafusion_ldiskfs::{Device, FileDevice, IoMode};
+use metafusion_ldiskfs::{Device, IoMode};
 
-use super::Mdt;
-use super::identity::MdtName;
+use super::{Kind, Mdt, TargetName, Volume, open_files};
 use crate::memory::Claim;
 use crate::namespace::Namespace;
+use crate::ost::Osts;
 use crate::{Counter, Error, Fid, MemoryPool, Monitor, Result, Tally};
 
-/// How to read MDTs.
+/// How to read targets.
 #[derive(Clone, Default)]
 pub struct Options {
     /// Whether reads pass through the page cache.
     pub io_mode: IoMode,
+    /// Whether to read devices as they are, without the changes that their journals hold.
+    pub ignores_journal: bool,
     /// Who is told of unreadable inodes and of progress.
     pub monitor: Monitor,
     /// Where memory that grows with the file system comes from. `None` sets no limit.
@@ -29,6 +31,7 @@ pub struct Options {
 /// What is read once is kept, so a later query needs its own `Mdts` to see later changes.
 pub struct Mdts {
     pub(crate) targets: Vec<Mdt>,
+    pub(crate) osts: Option<Osts>,
     pub(crate) options: Options,
     pub(crate) namespace: Namespace,
     pub(crate) lookups: AtomicU64,
@@ -48,40 +51,15 @@ pub(crate) enum Home {
 impl Mdts {
     /// Opens block devices or image files, read-only.
     pub fn open(paths: &[impl AsRef<Path>], options: Options) -> Result<Self> {
-        let open = |path: &Path| {
-            let device = path.display().to_string();
-            match FileDevice::open(path, options.io_mode) {
-                Ok(file) => Ok((device, file)),
-                Err(cause) => Err(Error::Device { device, cause }),
-            }
-        };
-        let devices = paths.iter().map(|path| open(path.as_ref())).collect::<Result<Vec<_>>>()?;
-        Self::from_devices(devices, options)
+        Self::from_devices(open_files(paths, &options)?, options)
     }
 
     /// Reads devices of the caller's own, each with the name to show for it.
     pub fn from_devices(devices: Vec<(String, impl Device)>, options: Options) -> Result<Self> {
-        let mut targets: Vec<Mdt> = Vec::new();
-        for (device, bytes) in devices {
-            let mdt = Mdt::new(device, bytes, &options.monitor)?;
-            if let Some(other) = targets.iter().find(|it| it.name.filesystem != mdt.name.filesystem)
-            {
-                return Err(mixed(&mdt, other));
-            }
-            if let Some(first) = targets.iter().find(|it| it.name == mdt.name) {
-                return Err(Error::Doubled {
-                    target: mdt.name.to_string(),
-                    first: first.device.to_string(),
-                    second: mdt.device.to_string(),
-                });
-            }
-            targets.push(mdt);
-        }
-        if targets.is_empty() {
-            return Err(Error::NoDevices);
-        }
+        let volumes = Volume::open_all(Kind::Mdt, devices, &options)?;
         Ok(Self {
-            targets,
+            targets: volumes.into_iter().map(Mdt::from).collect(),
+            osts: None,
             namespace: Namespace::new(options.memory.clone()),
             options,
             lookups: AtomicU64::new(0),
@@ -90,7 +68,21 @@ impl Mdts {
         })
     }
 
-    /// The devices, as they were named.
+    /// Adds some OSTs of the same file system. The table of files then has the sizes and times of
+    /// their objects.
+    pub fn with_osts(mut self, paths: &[impl AsRef<Path>]) -> Result<Self> {
+        if !paths.is_empty() {
+            let osts = self.osts.insert(Osts::open(paths, &self.options)?);
+            osts.volumes[0].require_beside(&self.targets[0])?;
+        }
+        Ok(self)
+    }
+
+    fn volumes(&self) -> impl Iterator<Item = &Volume> {
+        self.targets.iter().map(|mdt| &**mdt).chain(self.osts.iter().flat_map(|it| &it.volumes))
+    }
+
+    /// The MDTs, as they were named.
     pub fn devices(&self) -> impl Iterator<Item = &str> {
         self.targets.iter().map(|mdt| &*mdt.device)
     }
@@ -107,12 +99,12 @@ impl Mdts {
 
     /// Makes every later read fail, on all threads.
     pub fn cancel(&self) {
-        self.targets.iter().for_each(|mdt| mdt.fs.cancel());
+        self.volumes().for_each(|volume| volume.fs.cancel());
     }
 
     /// The reads and look-ups since the last call.
     pub fn take_tally(&self) -> Tally {
-        let bytes: u64 = self.targets.iter().map(|mdt| mdt.fs.bytes_read()).sum();
+        let bytes: u64 = self.volumes().map(|volume| volume.fs.bytes_read()).sum();
         let mut tally = Tally::default();
         tally[Counter::BytesRead] =
             bytes.saturating_sub(self.bytes_counted.fetch_max(bytes, Relaxed));
@@ -143,7 +135,7 @@ impl Mdts {
             };
             let mut own = mdt.ranges()?.iter().filter(|it| it.mdt == mdt.name.index);
             if !own.all(|range| is_granted(&range.sequences.start)) {
-                return Err(mixed(mdt, first));
+                return Err(mdt.mixed_with(first));
             }
         }
         Ok(())
@@ -212,15 +204,6 @@ impl Mdts {
     }
 
     fn target_name(&self, index: u32) -> String {
-        MdtName { index, ..self.targets[0].name.clone() }.to_string()
-    }
-}
-
-fn mixed(mdt: &Mdt, other: &Mdt) -> Error {
-    Error::Mixed {
-        device: mdt.device.to_string(),
-        target: mdt.name.to_string(),
-        other: other.device.to_string(),
-        other_target: other.name.to_string(),
+        TargetName { index, ..self.targets[0].name.clone() }.to_string()
     }
 }

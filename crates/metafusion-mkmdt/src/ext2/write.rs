@@ -7,6 +7,7 @@ use super::{Handle, c_path, call, sys};
 use crate::{Error, Result};
 
 pub const BLOCK_SIZE: usize = 4096;
+/// That of an MDT, which is the largest.
 const INODE_SIZE: usize = 1024;
 const XATTR_SPACE: usize = INODE_SIZE - size_of::<sys::ext2_inode_large>();
 const FIRST_INODE: u32 = 11;
@@ -51,10 +52,11 @@ pub struct Image {
     /// For each group, the index of the first inode that has not been handed out.
     cursors: Vec<u32>,
     inodes_per_group: u32,
+    inode_size: usize,
 }
 
 impl Image {
-    pub fn create(path: &Path, label: &str, inodes: u32) -> Result<Self> {
+    pub fn create(path: &Path, label: &str, inodes: u32, inode_size: u16) -> Result<Self> {
         let per_group = (inodes / 4).clamp(256, 32768).next_multiple_of(8);
         let groups = inodes.div_ceil(per_group);
         // As mkfs.lustre does, allow 2,560 bytes for each inode.
@@ -69,7 +71,7 @@ impl Image {
             s_blocks_count: blocks,
             s_blocks_per_group: blocks_per_group,
             s_inodes_count: groups * per_group,
-            s_inode_size: INODE_SIZE as u16,
+            s_inode_size: inode_size,
             s_log_groups_per_flex: 4,
             s_feature_compat: sys::EXT2_FEATURE_COMPAT_EXT_ATTR
                 | sys::EXT2_FEATURE_COMPAT_DIR_INDEX,
@@ -110,6 +112,7 @@ impl Image {
             let image = Self {
                 cursors: vec![0; (*fs).group_desc_count as usize],
                 inodes_per_group: superblock.s_inodes_per_group,
+                inode_size: inode_size.into(),
                 fs: Handle(fs),
             };
             call!(ext2fs_allocate_tables(fs))?;
@@ -169,14 +172,16 @@ impl Image {
         };
         (raw.fields.i_size, raw.fields.i_size_high) = (size as u32, (size >> 32) as u32);
         // libext2fs rewrites the inode for each attribute, which is too slow for millions.
-        let packed = pack_xattrs(xattrs, &mut raw.xattrs).is_some();
+        let packed =
+            pack_xattrs(xattrs, &mut raw.xattrs[..XATTR_SPACE + self.inode_size - INODE_SIZE])
+                .is_some();
         if !packed {
             raw.xattrs.fill(0);
         }
         let (fs, pointer) = (self.fs.0, from_mut(&mut raw).cast());
         // SAFETY: `pointer` is to a whole inode, and the handle is open.
         unsafe {
-            call!(ext2fs_write_inode_full(fs, inode, pointer, INODE_SIZE as i32))?;
+            call!(ext2fs_write_inode_full(fs, inode, pointer, self.inode_size as i32))?;
             if spec.nlink == 0 {
                 sys::ext2fs_inode_alloc_stats2(fs, inode, -1, 0);
             }

@@ -3,6 +3,7 @@
 pub mod directory;
 pub mod iam;
 pub mod layout;
+pub mod llog;
 
 use std::fmt;
 

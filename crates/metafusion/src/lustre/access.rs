@@ -22,13 +22,10 @@ pub fn choose(filters: &[KeyedFilter], monitor: Option<&Monitor>) -> Access {
     let target = (fids(Key::Fid).map(Target::Fids))
         .or_else(|| fids(Key::Parent).map(Target::ChildrenOf))
         .or_else(|| paths(allowed(filters, Key::Path)?));
-    let clamp = |bound: i128| bound.clamp(0, u64::MAX.into()) as u64;
-    let ranges =
-        |Integers(ranges)| ranges.into_iter().map(|it| clamp(it.start)..clamp(it.end)).collect();
     Access {
         target: target.unwrap_or_default(),
         devices: whole_texts(Key::Device).map(Vec::from_iter),
-        inodes: allowed(filters, Key::Ino).map(ranges),
+        inodes: allowed(filters, Key::Ino).map(Integers::unsigned),
     }
 }
 

@@ -46,7 +46,7 @@ struct PathFunction {
 impl PathFunction {
     fn open(&self, devices: &ScalarValue, config: &ConfigOptions) -> Result<Arc<Opened>> {
         let paths = texts(devices).ok_or_else(|| self.bad_devices())?;
-        let devices = Devices { paths: paths.into_iter().map(Into::into).collect(), io_mode: None };
+        let devices = Devices::new(paths);
         let open = || devices.open(config, Some(&self.pool)).map(Arc::new);
         let Some(query) = &self.query else { return open() };
         match &mut *query.lock() {

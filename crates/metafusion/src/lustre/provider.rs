@@ -51,9 +51,7 @@ impl LustreTable {
         table: Table,
         devices: impl IntoIterator<Item = impl Into<PathBuf>>,
     ) -> LustreTableBuilder {
-        let devices =
-            Devices { paths: devices.into_iter().map(Into::into).collect(), io_mode: None };
-        LustreTableBuilder { table, devices, skip: Skip::default() }
+        LustreTableBuilder { table, devices: Devices::new(devices), skip: Skip::default() }
     }
 
     /// In a join, each column's name starts with the number of its table.
@@ -95,6 +93,15 @@ impl LustreTableBuilder {
         self
     }
 
+    /// Some or all of the OSTs, from which [`Table::Files`] takes sizes and times. Other tables
+    /// ignore them.
+    pub fn osts(mut self, osts: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        if self.table == Table::Files {
+            self.devices = self.devices.with_osts(osts);
+        }
+        self
+    }
+
     /// Whether reads pass through the page cache. The default is the session's `metafusion.io`.
     pub fn io_mode(mut self, mode: IoMode) -> Self {
         self.devices.io_mode = Some(mode);
@@ -103,9 +110,11 @@ impl LustreTableBuilder {
 
     /// Checks that the devices are MDTs of one file system, and for [`Table::Files`] all of them.
     pub fn build(self) -> Result<Arc<LustreTable>> {
-        let opened = self.devices.open(&ConfigOptions::default(), None)?;
+        let mdts = self.devices.glance(&ConfigOptions::default())?;
         if self.table == Table::Files {
-            opened.mdts.require_all().map_err(to_datafusion)?;
+            mdts.with_osts(&self.devices.osts)
+                .and_then(|it| it.require_all())
+                .map_err(to_datafusion)?;
         }
         Ok(Arc::new(self.unchecked()))
     }

@@ -61,7 +61,7 @@ impl LustreSource {
         limit: Option<usize>,
         config: &ConfigOptions,
     ) -> Result<Self> {
-        let mdts = devices.open(config, None)?.mdts;
+        let mdts = devices.glance(config)?;
         let mut source = Self {
             devices,
             relation,
@@ -148,6 +148,9 @@ impl DataSource for LustreSource {
             format!("devices=[{}]", paths.join(", ")),
             explain::projection(&self.schema),
         ];
+        parts.extend(
+            Some(self.devices.osts.len()).filter(|&it| it > 0).map(|it| format!("osts={it}")),
+        );
         parts.extend((!filters.is_empty()).then(|| format!("filters=[{}]", filters.join(", "))));
         parts.extend((!self.dynamic_filters.is_empty()).then(|| "keys_from_join=true".into()));
         parts.extend(self.limit.map(|limit| format!("limit={limit}")));

@@ -298,16 +298,6 @@ fn one_mdt_alone_gives_only_true_answers() {
 }
 
 #[test]
-fn a_journal_that_was_not_replayed_is_reported() {
-    let Some(folder) = unpacked("lustre-modern/live.tar.xz") else { return };
-    let session = Session::new(&mdts_in(&folder), 2);
-    let monitor = metafusion::monitor(&session.ctx);
-    assert!(session.rows("SELECT path FROM lustre_files($mdts)").len() > 7000);
-    let notices = monitor.take_report().notices;
-    assert_eq!(notices.iter().filter(|it| it.contains("journal has not been replayed")).count(), 3);
-}
-
-#[test]
 fn a_fid_lookup_reads_a_few_dozen_blocks() {
     each_generation(|folder, session| {
         let truth = read_tsv(&folder.join("truth.tsv"));

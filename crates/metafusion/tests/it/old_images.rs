@@ -47,8 +47,15 @@ fn check(version: &str, listings: &[(&str, &str)]) {
         let columns = "path client_ino mode nlink uid gid target";
         assert_same(version, pick(all.iter().filter(is_below), columns), pick(&listed, columns));
 
-        let is_regular = |row: &&Row| row["mode"].parse::<u32>().unwrap() >> 12 == 0o10;
+        let true_files = session.named_rows(&FILES.replace("$mdts", "$mdts, osts := $osts"));
         let columns = "path size mtime";
+        assert_same(
+            version,
+            pick(true_files.iter().filter(is_below), columns),
+            pick(&listed, columns),
+        );
+
+        let is_regular = |row: &&Row| row["mode"].parse::<u32>().unwrap() >> 12 == 0o10;
         assert_same(
             version,
             pick(others, columns),
@@ -82,6 +89,10 @@ fn check(version: &str, listings: &[(&str, &str)]) {
         session.rows(directories),
         pick(all.iter().filter(|file| file["type"] == "dir"), "fid"),
     );
+
+    let missing = "SELECT ost_fid FROM lustre_objects($mdts, false, false) EXCEPT
+                   SELECT ost_fid FROM lustre_ost_objects($osts) WHERE NOT is_unused OR size = 0";
+    assert_eq!(session.column(missing), [""; 0]);
 
     let projects = session.column("SELECT DISTINCT projid FROM lustre_files($mdts) ORDER BY 1");
     assert_eq!(projects, if version == "2.10" { &["0", "1000"][..] } else { &[""] });

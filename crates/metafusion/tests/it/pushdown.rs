@@ -25,7 +25,7 @@ impl Comparison {
         let (plain, pushed) =
             (Session::new(mdts, 1), [1, 2, 7].map(|threads| Session::new(mdts, threads)));
         for table in tables {
-            let name = table.name();
+            let (name, options) = (table.name(), if *table == Table::Files { "" } else { options });
             let whole = format!("SELECT * FROM lustre_{name}($mdts{options})");
             let copy =
                 MemTable::try_new(table.schema(), vec![plain.batches(&whole).unwrap()]).unwrap();

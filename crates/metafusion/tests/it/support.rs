@@ -6,13 +6,14 @@ use datafusion::error::Result;
 use datafusion::physical_plan::{ExecutionPlan, collect};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use metafusion::schema::text::unescape;
-use metafusion_testkit::{Row, percent_encode};
+use metafusion_testkit::{Row, osts_in, percent_encode};
 use tokio::runtime::Runtime;
 
-/// A session in which `$mdts` stands for a list of devices.
+/// A session in which `$mdts` stands for a list of devices, and `$osts` for the OSTs beside them.
 pub struct Session {
     pub ctx: SessionContext,
     mdts: String,
+    osts: String,
     runtime: Runtime,
 }
 
@@ -22,14 +23,18 @@ impl Session {
         let config = SessionConfig::new().with_target_partitions(threads).with_batch_size(1000);
         let ctx = SessionContext::new_with_config(config);
         metafusion::register(&ctx);
-        let paths: Vec<_> = mdts.iter().map(|path| format!("'{}'", path.display())).collect();
+        let osts = mdts.first().and_then(|it| it.parent()).map(osts_in).unwrap_or_default();
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(threads).build().unwrap();
-        Self { ctx, mdts: format!("[{}]", paths.join(", ")), runtime }
+        Self { ctx, mdts: list(mdts), osts: list(&osts), runtime }
+    }
+
+    fn expand(&self, sql: &str) -> String {
+        sql.replace("$mdts", &self.mdts).replace("$osts", &self.osts)
     }
 
     pub fn batches(&self, sql: &str) -> Result<Vec<RecordBatch>> {
-        let sql = sql.replace("$mdts", &self.mdts);
+        let sql = self.expand(sql);
         self.runtime.block_on(async { self.ctx.sql(&sql).await?.collect().await })
     }
 
@@ -80,12 +85,18 @@ impl Session {
             own + plan.children().iter().map(|child| total(child.as_ref(), counter)).sum::<usize>()
         }
         self.runtime.block_on(async {
-            let frame = self.ctx.sql(&sql.replace("$mdts", &self.mdts)).await.unwrap();
+            let frame = self.ctx.sql(&self.expand(sql)).await.unwrap();
             let plan = frame.create_physical_plan().await.unwrap();
             collect(plan.clone(), self.ctx.task_ctx()).await.unwrap();
             total(plan.as_ref(), counter)
         })
     }
+}
+
+/// Paths as a list in SQL.
+pub fn list(paths: &[PathBuf]) -> String {
+    let paths: Vec<_> = paths.iter().map(|path| format!("'{}'", path.display())).collect();
+    format!("[{}]", paths.join(", "))
 }
 
 pub fn as_text(batches: &[RecordBatch], null: &str) -> Vec<Vec<String>> {

@@ -1,0 +1,180 @@
+//! Makes a version from the changelogs of MDTs.
+//!
+//! New rows and the paths that may be gone are sorted together, so that each leaf is rewritten once.
+//! A path that may be gone is a row with no `fid`.
+
+use std::sync::Arc;
+
+use chrono::Utc;
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, StringArray, new_null_array};
+use datafusion::arrow::compute::concat_batches;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::DataFusionError;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use metafusion::extension::sort_by_first_column;
+use metafusion::{LustreError, Table};
+use metafusion_lustre::{Change, Gap, Mark};
+
+use super::edit::Edits;
+use super::scan::Scanner;
+use crate::compare::{Rows, keys, retain, whole_groups};
+use crate::storage::{Storage, Uploads};
+use crate::tree::Node;
+use crate::version::Layout;
+use crate::{Error, Operation, Result, Source, Store, Version};
+
+/// A record costs about as much as scanning this many rows, where the changes are scattered.
+const ROWS_PER_RECORD: u64 = 8;
+/// So few records are never worth a scan.
+const FEW_RECORDS: u64 = 10_000;
+
+/// Why a scan is needed after all.
+pub type Rescan = String;
+
+impl Store {
+    /// Applies the records after the marks of `base`. If there are none, it gives `base`.
+    pub(super) async fn follow_changelog(
+        &self,
+        base: &Version,
+        scanner: &Scanner,
+    ) -> Result<Result<Version, Rescan>> {
+        let (time, schema) = (Utc::now(), Table::Files.schema());
+        let Source::Mdt { osts, .. } = &scanner.source else {
+            return Err(Error::refused(format!(
+                "only MDTs have a changelog, and the source is {}",
+                scanner.source
+            )));
+        };
+        if Layout::columns_of(&schema) != base.layout.columns
+            || !matches!(&base.source, Source::Mdt { osts: old, .. } if old.len() == osts.len())
+        {
+            return Ok(Err("the last scan had other columns, or other OSTs".into()));
+        }
+        let (outlet, changes) = tokio::sync::mpsc::channel(4);
+        let (open, old_marks) = (scanner.mdts(), base.marks.clone());
+        let most_records = FEW_RECORDS.max(base.rows() / ROWS_PER_RECORD);
+        let reading = SpawnedTask::spawn_blocking(move || -> Result<Result<_, Gap>> {
+            let mdts = open()?.expect("the source is MDTs");
+            let marks = mdts.marks()?;
+            let send =
+                |it| outlet.blocking_send(it).map_err(|_| LustreError::Caller("cancelled".into()));
+            Ok(mdts.changes_since(&old_marks, most_records, send)?.map(|count| (count, marks)))
+        });
+        let changes = futures::stream::unfold(changes, async |mut it| Some((it.recv().await?, it)));
+        let (storage, root, loose) = (self.storage.clone(), base.root.clone(), nullable(&schema));
+        let rows = changes.flat_map({
+            let loose = Arc::clone(&loose);
+            move |change| rows_of(change, &storage, &root, &loose)
+        });
+        let sorted = sort_by_first_column(
+            vec![rows.err_into::<DataFusionError>()],
+            &loose,
+            &self.ctx.task_ctx(),
+        )
+        .await?;
+        let (records, marks) = match reading.join_unwind().await?? {
+            Ok((0, _)) => return Ok(Ok(base.clone())),
+            Ok(read) => read,
+            Err(gap) => return Ok(Err(gap.to_string())),
+        };
+        let uploads = Uploads::new(self.storage.clone(), []);
+        let write = async {
+            let mut editor = self.editor(&uploads, base);
+            let mut rows = whole_groups(sorted.err_into()).fuse().boxed();
+            while let Some(edits) = next_edits(&mut rows, &schema, editor.round_rows).await? {
+                editor.apply(edits).await?;
+            }
+            let (root, changes) = editor.finish().await?;
+            let version = Version {
+                number: base.number + 1,
+                operation: Operation::Changelog,
+                time,
+                source: scanner.source.clone(),
+                scan_patterns: Vec::new(),
+                rows_scanned: records,
+                notices: scanner.report().notices,
+                marks: marks.into_iter().map(|mark| no_earlier(mark, &base.marks)).collect(),
+                root,
+                ..base.clone()
+            };
+            Ok((version, changes))
+        };
+        self.conclude(Some(base), &uploads, write.await).await.map(Ok)
+    }
+}
+
+/// The records up to an old mark may have been cleared.
+fn no_earlier(mut mark: Mark, old: &[Mark]) -> Mark {
+    let old = old.iter().filter(|it| it.target == mark.target);
+    mark.index = old.fold(mark.index, |index, it| index.max(it.index));
+    mark
+}
+
+fn nullable(schema: &Schema) -> SchemaRef {
+    let fields = schema.fields().iter().map(|it| it.as_ref().clone().with_nullable(true));
+    Schema::new(fields.collect::<Vec<_>>()).into()
+}
+
+fn rows_of(change: Change, storage: &Storage, root: &Node, schema: &SchemaRef) -> Rows {
+    let (storage, root, schema) = (storage.clone(), root.clone(), Arc::clone(schema));
+    let once = |columns| futures::stream::iter([Ok(columns)]).boxed();
+    let columns: BoxStream<Result<Vec<ArrayRef>>> = match change {
+        Change::Rows(rows) => once(rows.columns().to_vec()),
+        Change::Gone(paths) => once(vec![Arc::new(StringArray::from(paths))]),
+        Change::GoneBelow(prefixes) => {
+            futures::stream::once(paths_below(storage, root, prefixes.into())).try_flatten().boxed()
+        }
+    };
+    let widen = move |columns: Result<Vec<ArrayRef>>| {
+        let mut columns = columns?;
+        let (len, missing) = (columns[0].len(), &schema.fields()[columns.len()..]);
+        columns.extend(missing.iter().map(|field| new_null_array(field.data_type(), len)));
+        Ok(RecordBatch::try_new(Arc::clone(&schema), columns)?)
+    };
+    columns.map(widen).boxed()
+}
+
+/// The stored paths that start with one of `prefixes`, of which none starts another.
+async fn paths_below(
+    storage: Storage,
+    root: Node,
+    prefixes: Arc<[String]>,
+) -> Result<BoxStream<'static, Result<Vec<ArrayRef>>>> {
+    fn last_up_to<'a>(prefixes: &'a [String], path: &str) -> Option<&'a str> {
+        Some(prefixes[..prefixes.partition_point(|it| it.as_str() <= path)].last()?)
+    }
+    let may_hold = |node: &Node| {
+        last_up_to(&prefixes, node.paths()[1]).is_some_and(|it| node.may_start_with(it))
+    };
+    let leaves = futures::stream::iter(storage.leaves(&root, may_hold).await?);
+    let read = move |leaf: Node| {
+        let (storage, prefixes) = (storage.clone(), Arc::clone(&prefixes));
+        async move {
+            let paths = storage.columns(&leaf.body, &[0]).await?;
+            let is_below =
+                |path| last_up_to(&prefixes, path).is_some_and(|it| path.starts_with(it));
+            Ok(retain(&paths, |at| is_below(keys(&paths).value(at)))?.columns().to_vec())
+        }
+    };
+    Ok(leaves.then(read).boxed())
+}
+
+async fn next_edits(rows: &mut Rows, schema: &SchemaRef, most: usize) -> Result<Option<Edits>> {
+    let (mut paths, mut coming) = (Vec::new(), Vec::new());
+    while paths.len() < most
+        && let Some(batch) = rows.try_next().await?
+    {
+        paths.extend(keys(&batch).iter().flatten().map(String::from));
+        let mut last = None;
+        let is_new = |at| {
+            let path = keys(&batch).value(at);
+            batch["fid"].is_valid(at) && last.replace(path) != Some(path)
+        };
+        let (_, columns, _) = retain(&batch, is_new)?.into_parts();
+        coming.push(RecordBatch::try_new(Arc::clone(schema), columns)?);
+    }
+    let rows = concat_batches(schema, &coming)?;
+    Ok((!paths.is_empty()).then(|| Edits { paths: paths.into_iter().collect(), rows }))
+}
