@@ -11,6 +11,7 @@ mod picture;
 mod sketches;
 mod snapshot;
 mod sources;
+mod tags;
 
 use std::path::PathBuf;
 
@@ -34,6 +35,8 @@ enum Command {
     Aggregate(aggregate::Settings),
     /// Time snapshot stores, and print Markdown tables
     Snapshot(snapshot::Settings),
+    /// Time tagging and queries on tags, and print a Markdown table
+    Tags(tags::Settings),
     /// Measure each sketch's error, size and speed, and print an SVG picture
     Sketches,
     /// Print a CSV listing of 2,000 users' files, in directories at depth 3
@@ -75,6 +78,7 @@ fn main() -> Result<()> {
         Command::Sources(settings) => sources::run(&settings),
         Command::Aggregate(settings) => aggregate::run(&settings),
         Command::Snapshot(settings) => snapshot::run(&settings),
+        Command::Tags(settings) => tags::run(&settings),
         Command::Sketches => sketches::run(),
         Command::MakeHomes { rows, directories, scattered } => {
             inputs::homes(rows, directories, scattered)

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Seek};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
@@ -29,6 +29,18 @@ pub struct Measurement {
 /// A row of a Markdown table.
 pub fn print_row(work: &str, measured: Measurement, note: &str) {
     println!("| {work} | {:.3} s | {} MB | {note} |", measured.seconds, measured.megabytes);
+}
+
+/// The files at or below a path.
+pub fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
+    if path.is_file() {
+        return Ok(vec![path.into()]);
+    }
+    Ok(path.read_dir()?.map(|entry| files_in(&entry?.path())).collect::<Result<Vec<_>>>()?.concat())
+}
+
+pub fn bytes_in(path: &Path) -> Result<u64> {
+    files_in(path)?.iter().map(|file| Ok(file.metadata()?.len())).sum()
 }
 
 /// Drops files from the page cache.

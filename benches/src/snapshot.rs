@@ -1,11 +1,11 @@
 //! Creating, querying and refreshing a store, which is made in the temporary folder.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use crate::Result;
-use crate::measure::{Contender, Measurement, compare, print_row};
+use crate::measure::{Contender, Measurement, bytes_in, compare, print_row};
 
 #[derive(clap::Args)]
 pub struct Settings {
@@ -35,13 +35,6 @@ pub fn run(settings: &Settings) -> Result<()> {
         bench.create_and_query()?;
     }
     settings.hourly.map_or(Ok(()), |files| bench.refresh(files))
-}
-
-fn bytes_in(path: &Path) -> Result<u64> {
-    if path.is_file() {
-        return Ok(path.metadata()?.len());
-    }
-    fs::read_dir(path)?.map(|entry| bytes_in(&entry?.path())).sum()
 }
 
 impl Bench<'_> {

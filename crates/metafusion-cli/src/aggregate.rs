@@ -78,7 +78,7 @@ enum Time {
 
 impl IndexOptions {
     pub fn settings(&self) -> Settings {
-        Settings { sketch: self.sketch, max_depth: self.max_depth, as_of: self.as_of }
+        Settings { sketch: self.sketch, max_depth: self.max_depth, as_of: self.as_of, rules: None }
     }
 
     fn aggregate(&self) -> Aggregate {

@@ -1,18 +1,21 @@
 //! `metafusion snapshot`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use chrono::{TimeDelta, Utc};
 use clap::{ArgGroup, Subcommand};
 use datafusion::prelude::SessionContext;
 use indicatif::{HumanBytes, ProgressBar};
-use metafusion_index::{Expire, Refresh, Store, Version};
+use metafusion_index::{Error as StoreError, Expire, Refresh, Rules, Settings, Store, Version};
 
-use crate::Result;
+use crate::{Error, Result};
 use crate::aggregate::IndexOptions;
 use crate::output::{self, Format, tell};
 use crate::session::Session;
 use crate::source::SourceOptions;
+
+const WHOLE_OR_PART: [&str; 4] = ["scan_pattern", "sketch", "max_depth", "as_of"];
 
 #[derive(Clone, Subcommand)]
 pub enum Command {
@@ -21,6 +24,9 @@ pub enum Command {
     Create {
         /// A new or empty folder, or a URL such as s3://bucket/prefix
         store: String,
+        /// A TOML file of rules that give files their tags, or hpc for the starter set
+        #[arg(long, value_name = "FILE")]
+        rules: Option<PathBuf>,
         #[command(flatten)]
         index: IndexOptions,
         #[command(flatten)]
@@ -33,14 +39,20 @@ pub enum Command {
         #[arg(long, value_name = "GLOB", conflicts_with_all = ["sketch", "max_depth", "as_of"])]
         scan_pattern: Vec<String>,
         /// Read only what the changelogs of the MDTs name. After a gap in them, scan everything
-        #[arg(long, conflicts_with_all = ["scan_pattern", "sketch", "max_depth", "as_of"])]
+        #[arg(long, conflicts_with_all = WHOLE_OR_PART)]
         changelog: bool,
-        /// Follow the changelogs until stopped
-        #[arg(long, conflicts_with_all = ["scan_pattern", "sketch", "max_depth", "as_of"])]
+        /// Add only the listing files that are new in the source's folder or bucket
+        #[arg(long, conflicts_with_all = WHOLE_OR_PART)]
+        new_listings: bool,
+        /// Follow the changelogs, or the new listing files, until stopped
+        #[arg(long, conflicts_with_all = WHOLE_OR_PART)]
         follow: bool,
         /// How long --follow waits between two looks
         #[arg(long, value_name = "SECONDS", default_value = "60", requires = "follow", value_parser = parse_seconds)]
         interval: Duration,
+        /// Set these rules first. With --follow, again whenever the file changes
+        #[arg(long, value_name = "FILE")]
+        rules: Option<PathBuf>,
         /// Let a source without files replace a snapshot that has some
         #[arg(long)]
         allow_empty: bool,
@@ -49,6 +61,18 @@ pub enum Command {
         #[command(flatten)]
         source: SourceOptions,
     },
+    /// Print the rules that give files their tags, or set new ones
+    Rules {
+        #[arg(required_unless_present = "starter")]
+        store: Option<String>,
+        /// A TOML file of new rules, or hpc for the starter set
+        file: Option<PathBuf>,
+        /// Print the starter set for HPC sites
+        #[arg(long, conflicts_with = "store")]
+        starter: bool,
+    },
+    /// Rewrite the files that older rules tagged, with no scan
+    Retag { store: String },
     /// List the versions
     List { store: String },
     /// Check the checksums, and the aggregates against the rows
@@ -80,25 +104,53 @@ pub enum Command {
 impl Command {
     pub fn run(self, session: &mut Session) -> Result<()> {
         let format = session.format;
-        let Self::Refresh { follow: true, interval, .. } = self else {
-            return session.perform(|ctx, bar| self.run_once(ctx, format, bar));
-        };
+        let mut last_rules = None;
         loop {
-            session.perform(|ctx, bar| self.clone().run_once(ctx, format, bar))?;
-            session.pause(interval)?;
+            if let Self::Refresh { store, rules: Some(file), .. } = &self {
+                let (store, rules) = (store.clone(), Rules::read(file));
+                let is_first = last_rules.is_none();
+                let state = Some(rules.as_ref().cloned().map_err(ToString::to_string));
+                if std::mem::replace(&mut last_rules, state) != last_rules {
+                    let set = async move |ctx| Ok(Store::open(&ctx, &store)?.set_rules(&rules?).await.map(drop)?);
+                    match session.perform(|ctx, _| set(ctx)) {
+                        Err(Error::Store(bad @ (StoreError::Rule { .. } | StoreError::Refused(_)))) if !is_first => {
+                            tell(format_args!("warning: {bad}; the old rules stay in force"));
+                        }
+                        other => other?,
+                    }
+                }
+            }
+            let outcome = session.perform(|ctx, bar| self.clone().run_once(ctx, format, bar));
+            let Self::Refresh { follow: true, interval, .. } = self else { return outcome };
+            match outcome {
+                // New rules, or a re-tagging, came between.
+                Err(Error::Store(StoreError::Conflict { .. })) => {}
+                other => other.and_then(|()| session.pause(interval))?,
+            }
         }
     }
 
     async fn run_once(self, ctx: SessionContext, format: Format, bar: ProgressBar) -> Result<()> {
         let open = |store: &str| Store::open(&ctx, store);
         let versions = match self {
-            Self::Create { store, index, source } => {
-                vec![open(&store)?.create(source.required(), index.settings()).await?]
+            Self::Create { store, rules, index, source } => {
+                let settings = Settings { rules: rules.map(Rules::read).transpose()?, ..index.settings() };
+                vec![open(&store)?.create(source.required(), settings).await?]
             }
+            Self::Rules { store: None, .. } => return output::print_text(Rules::HPC),
+            Self::Rules { store: Some(store), file: None, .. } => {
+                let none = || StoreError::Refused(format!("{store}: it has no rules"));
+                return output::print_text(&open(&store)?.rules(None).await?.ok_or_else(none)?);
+            }
+            Self::Rules { store: Some(store), file: Some(file), .. } => {
+                vec![open(&store)?.set_rules(&Rules::read(file)?).await?]
+            }
+            Self::Retag { store } => vec![open(&store)?.retag().await?],
             Self::Refresh {
                 store,
                 scan_pattern,
                 changelog,
+                new_listings,
                 follow,
                 allow_empty,
                 index,
@@ -110,7 +162,7 @@ impl Command {
                 let request = source.source().into_iter().fold(request, Refresh::source);
                 let request = scan_pattern.into_iter().fold(request, Refresh::scan_pattern);
                 let (store, started) = (open(&store)?, Utc::now());
-                let version = store.refresh(request.changelog(changelog || follow)).await?;
+                let version = store.refresh(request.changelog(changelog || follow).new_listings(new_listings || follow)).await?;
                 if follow && version.time < started {
                     return Ok(());
                 }

@@ -36,6 +36,8 @@ pub enum Error {
     Damaged { store: String, name: String, cause: String },
     #[error("{store}: {cause}")]
     Storage { store: String, cause: Box<dyn std::error::Error + Send + Sync> },
+    #[error("{file}: line {line}: {problem}")]
+    Rule { file: String, line: usize, problem: String },
     /// What was asked for cannot be done as it stands.
     #[error("{0}")]
     Refused(String),

@@ -8,23 +8,21 @@ use tokio::runtime::{Builder, Handle, RuntimeFlavor};
 use crate::storage::Storage;
 use crate::table::SnapshotTable;
 
-/// Adds `snapshot_files`, `snapshot_aggregates` and `snapshot_diff` to `ctx`, and all that
+/// Adds `snapshot_files`, `snapshot_aggregates`, `snapshot_diff` and `match_tags` to `ctx`, and all that
 /// [`metafusion::register`] adds.
 pub fn register(ctx: &SessionContext) {
     metafusion::register(ctx);
     if ctx.table_function("snapshot_files").is_ok() {
         return;
     }
+    ctx.register_udf(crate::tags::match_tags());
     for (name, is_index) in [("snapshot_files", false), ("snapshot_aggregates", true)] {
         let runtime = ctx.runtime_env();
         TableFunction::register(ctx, name, &["store", "version"], move |arguments| {
             let storage = Storage::open(&arguments.text("store")?, &runtime)?;
-            let version = wait_for(storage.version(arguments.whole_number("version")?))?;
-            Ok(if is_index {
-                SnapshotTable::aggregates(&storage, version)?
-            } else {
-                SnapshotTable::files(&storage, version)?
-            })
+            let number = arguments.whole_number("version")?;
+            let [files, index] = wait_for(async { SnapshotTable::both(&storage, storage.version(number).await?).await })?;
+            Ok(if is_index { index } else { files })
         });
     }
     let runtime = ctx.runtime_env();

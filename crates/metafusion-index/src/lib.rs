@@ -27,6 +27,7 @@
 #![forbid(unsafe_code)]
 
 mod backup;
+mod bounds;
 mod compare;
 mod diff;
 mod error;
@@ -39,6 +40,7 @@ mod source;
 mod storage;
 mod store;
 mod table;
+mod tags;
 mod tree;
 mod verify;
 mod version;
@@ -54,4 +56,5 @@ pub use self::publish::{Destination, Globus, Publish, Published};
 pub use self::refresh::{Refresh, Settings};
 pub use self::source::Source;
 pub use self::store::Store;
+pub use self::tags::Rules;
 pub use self::version::{FORMAT, Operation, Version};

@@ -211,8 +211,9 @@ impl Storage {
                 serde_json::from_value(protocol).map_err(|it| self.failure(it))?,
             ));
         }
-        if base.is_none_or(|base| base.layout.columns != version.layout.columns) {
-            actions.push(self.metadata(base, &*version.layout.schema()?).await?);
+        let schema = version.schema()?;
+        if base.map(Version::schema).transpose()?.is_none_or(|old| old != schema) {
+            actions.push(self.metadata(base, &schema).await?);
         }
         actions.extend(changes.removed.iter().map(|path| {
             let (path, deletion_timestamp) = (path.clone(), Some(now));

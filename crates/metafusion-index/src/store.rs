@@ -38,21 +38,17 @@ impl Store {
 
     /// The `files` table of a version, by default the newest.
     pub async fn files(&self, version: Option<u64>) -> Result<Arc<dyn TableProvider>> {
-        SnapshotTable::files(&self.storage, self.version(version).await?)
+        self.tables(version).await.map(|[files, _]| files)
     }
 
     /// The aggregate index of a version, by default the newest.
     pub async fn aggregates(&self, version: Option<u64>) -> Result<Arc<dyn TableProvider>> {
-        SnapshotTable::aggregates(&self.storage, self.version(version).await?)
+        self.tables(version).await.map(|[_, index]| index)
     }
 
     /// The `files` table and the aggregate index of one and the same version.
     pub async fn tables(&self, version: Option<u64>) -> Result<[Arc<dyn TableProvider>; 2]> {
-        let version = self.version(version).await?;
-        Ok([
-            SnapshotTable::files(&self.storage, version.clone())?,
-            SnapshotTable::aggregates(&self.storage, version)?,
-        ])
+        SnapshotTable::both(&self.storage, self.version(version).await?).await
     }
 
     /// Makes a new version that equals an old one, which must pass its checksums.

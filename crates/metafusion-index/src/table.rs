@@ -1,16 +1,12 @@
 //! A version's rows, or its index, as a table. The tree skips files, and DataFusion row groups.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::{ArrayRef, BooleanArray, Int64Array, StringArray};
-use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::stats::Precision;
-use datafusion::common::{Column, DFSchema, ScalarValue, Statistics};
+use datafusion::common::{DFSchema, Statistics, project_schema};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::DefaultParquetFileReaderFactory;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
@@ -18,50 +14,123 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::DataFusionError;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
-use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
+use datafusion::logical_expr::{Expr, ident, lit, TableProviderFilterPushDown, TableType};
+use datafusion::prelude::SessionContext;
+use datafusion::execution::SessionState;
+use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::functions_nested::expr_fn::array_empty;
 use datafusion::physical_plan::empty::EmptyExec;
 use metafusion::extension::stands_alone;
 
-use crate::storage::Storage;
+use crate::bounds::{Bounds, Of};
+use crate::storage::{Object, Storage};
+use crate::tags::{RuleBook, TAGS, TaggedScan};
 use crate::tree::{self, Node};
 use crate::{Result, Version};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct SnapshotTable {
+    pub schema: SchemaRef,
     storage: Storage,
-    root: Node,
-    schema: SchemaRef,
+    version: Version,
+    book: Option<Arc<RuleBook>>,
     is_index: bool,
 }
 
+pub fn whole_file(object: Object) -> PartitionedFile {
+    PartitionedFile::new(object.name, object.bytes)
+}
+
 impl SnapshotTable {
-    pub fn files(storage: &Storage, version: Version) -> Result<Arc<dyn TableProvider>> {
-        let schema = version.layout.schema()?;
-        Ok(Arc::new(Self { storage: storage.clone(), root: version.root, schema, is_index: false }))
+    /// The rows of a version, and its index.
+    pub async fn both(storage: &Storage, version: Version) -> Result<[Arc<dyn TableProvider>; 2]> {
+        let (schema, book) = (version.schema()?, storage.rule_book(&version.root).await?.map(Arc::new));
+        let index = version.layout.aggregate()?.partial().schema();
+        let files = Self { schema, storage: storage.clone(), version, book, is_index: false };
+        Ok([Arc::new(files.clone()), Arc::new(Self { schema: index, is_index: true, ..files })])
     }
 
-    pub fn aggregates(storage: &Storage, version: Version) -> Result<Arc<dyn TableProvider>> {
-        let schema = version.layout.aggregate()?.partial().schema();
-        Ok(Arc::new(Self { storage: storage.clone(), root: version.root, schema, is_index: true }))
+    /// The rules, if the table has tags.
+    fn book(&self) -> Option<&RuleBook> {
+        self.book.as_deref().filter(|_| !self.is_index)
     }
 
-    async fn nodes_for(&self, session: &dyn Session, filters: &[Expr]) -> Result<Vec<Node>> {
+    /// A scan of some of its Parquet files.
+    pub fn read(
+        &self,
+        session: &dyn Session,
+        files: Vec<PartitionedFile>,
+        projection: Option<&Vec<usize>>,
+        rows: Option<usize>,
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
+        if files.is_empty() {
+            return Ok(Arc::new(EmptyExec::new(project_schema(&self.schema, projection)?)));
+        }
+        let groups = FileGroup::new(files).split_files(session.config().target_partitions());
+        let source = ParquetSource::new(Arc::clone(&self.schema))
+            .with_table_parquet_options(session.table_options().parquet.clone())
+            .with_metadata_size_hint(32 << 10)
+            .with_parquet_file_reader_factory(Arc::new(DefaultParquetFileReaderFactory::new(
+                self.storage.objects.clone(),
+            )));
+        let rows = rows.map_or(Precision::Absent, Precision::Exact);
+        // The factory does all the reading, so the store need not be registered under a URL.
+        let scan = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
+            .with_file_groups(groups)
+            .with_statistics(Statistics::new_unknown(&self.schema).with_num_rows(rows))
+            .with_projection_indices(projection.cloned())?
+            .with_limit(limit);
+        Ok(DataSourceExec::from_data_source(scan.build()))
+    }
+
+    /// The index of a version whose rules are newer than some of its files. The rows of the tags are
+    /// worked out afresh.
+    async fn index_with_fresh_tags(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+    ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
+        let Some(state) = session.as_any().downcast_ref::<SessionState>() else {
+            return datafusion::common::plan_err!("re-tag the store, or use a SessionContext");
+        };
+        let (ctx, is_tag) = (SessionContext::new_with_state(state.clone()), ident("kind").eq(lit("tag")));
+        let files = Self { schema: self.version.schema()?, is_index: false, ..self.clone() };
+        let tagged = ctx.read_table(Arc::new(files))?.filter(!array_empty(ident(TAGS)))?;
+        let fresh = self.version.layout.aggregate()?.max_depth(0).scan(tagged).await?.index;
+        let stored = ctx.read_table(Arc::new(Self { book: None, ..self.clone() }))?;
+        let all = stored.filter(!is_tag.clone())?.union(fresh.filter(is_tag)?)?;
+        let wanted = project_schema(&self.schema, projection)?;
+        all.select(wanted.fields().iter().map(|it| ident(it.name())))?.create_physical_plan().await
+    }
+
+    fn pruning(&self, session: &dyn Session, filters: &[Expr]) -> Result<Option<Arc<PruningPredicate>>> {
         let schema = DFSchema::try_from(Arc::clone(&self.schema))?;
         let filter =
             conjunction(filters.to_vec()).map(|it| session.create_physical_expr(it, &schema));
-        let pruning = filter.transpose()?.and_then(|filter| {
+        Ok(filter.transpose()?.and_then(|filter| {
             PruningPredicateBuilder::new().with_file_schema(Arc::clone(&self.schema)).build(filter)
-        });
+        }))
+    }
+
+    async fn nodes_for(&self, pruning: Option<&PruningPredicate>, tagged: Option<&TaggedScan<'_>>) -> Result<Vec<Node>> {
         let choose = |nodes: &mut Vec<Node>| {
-            if let Some(pruning) = &pruning {
-                let mut may_match = pruning.prune(&Bounds { table: self, nodes })?.into_iter();
+            nodes.retain(|node| tagged.is_none_or(|it| it.may_match(node)));
+            if let Some(pruning) = pruning {
+                let of = if self.is_index { Of::Directories } else { Of::Files };
+                let mut may_match = pruning.prune(&Bounds { schema: &self.schema, of, nodes })?.into_iter();
                 nodes.retain(|_| may_match.next().unwrap_or(true));
             }
             Ok(())
         };
-        self.storage.nodes(&self.root, choose).await
+        self.storage.nodes(&self.version.root, choose).await
+    }
+
+    /// Whether the filters let through any row of a tag.
+    fn wants_tags(&self, pruning: Option<&PruningPredicate>) -> Result<bool> {
+        let bounds = Bounds { schema: &self.schema, of: Of::Tags, nodes: std::slice::from_ref(&self.version.root) };
+        Ok(pruning.map(|it| it.prune(&bounds)).transpose()?.is_none_or(|it| it[0]))
     }
 }
 
@@ -79,11 +148,12 @@ impl TableProvider for SnapshotTable {
         &self,
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>, DataFusionError> {
-        use TableProviderFilterPushDown::{Inexact, Unsupported};
-        Ok(filters
-            .iter()
-            .map(|filter| if stands_alone(filter) { Inexact } else { Unsupported })
-            .collect())
+        let support = |filter: &&Expr| match self.book() {
+            _ if !stands_alone(filter) => TableProviderFilterPushDown::Unsupported,
+            Some(book) if book.decides(filter) => TableProviderFilterPushDown::Exact,
+            _ => TableProviderFilterPushDown::Inexact,
+        };
+        Ok(filters.iter().map(support).collect())
     }
 
     async fn scan(
@@ -93,102 +163,27 @@ impl TableProvider for SnapshotTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
-        let (nodes, mut statistics) =
-            (self.nodes_for(session, filters).await?, Statistics::new_unknown(&self.schema));
-        let objects = if self.is_index {
-            tree::aggregates(nodes)
-        } else {
-            let leaves = tree::leaves_among(nodes);
-            statistics.num_rows =
-                Precision::Exact(leaves.iter().map(|leaf| leaf.rows as usize).sum());
-            tree::bodies(leaves)
-        };
-        if objects.is_empty() {
-            return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(
-                &self.schema,
-                projection,
-            )?)));
+        let (root, output) = (&self.version.root, project_schema(&self.schema, projection)?);
+        let tagged = self.book().and_then(|book| TaggedScan::new(self, book, session, &output, filters));
+        if let Some(count) = tagged.as_ref().map(|it| it.count(root)).transpose()?.flatten() {
+            return Ok(count);
         }
-        let files =
-            objects.into_iter().map(|object| PartitionedFile::new(object.name, object.bytes));
-        let groups =
-            FileGroup::new(files.collect()).split_files(session.config().target_partitions());
-        let source = ParquetSource::new(Arc::clone(&self.schema))
-            .with_table_parquet_options(session.table_options().parquet.clone())
-            .with_metadata_size_hint(32 << 10)
-            .with_parquet_file_reader_factory(Arc::new(DefaultParquetFileReaderFactory::new(
-                self.storage.objects.clone(),
-            )));
-        // The factory does all the reading, so the store need not be registered under a URL.
-        let scan = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
-            .with_file_groups(groups)
-            .with_statistics(statistics)
-            .with_projection_indices(projection.cloned())?
-            .with_limit(limit);
-        Ok(DataSourceExec::from_data_source(scan.build()))
+        let pruning = self.pruning(session, filters)?;
+        let has_old_tags = self.book.as_ref().is_some_and(|book| root.edition < book.edition);
+        if self.is_index && has_old_tags && self.wants_tags(pruning.as_deref())? {
+            return self.index_with_fresh_tags(session, projection).await;
+        }
+        let nodes = self.nodes_for(pruning.as_deref(), tagged.as_ref()).await?;
+        let files = |objects: Vec<Object>| objects.into_iter().map(whole_file).collect();
+        if self.is_index {
+            return self.read(session, files(tree::aggregates(nodes)), projection, None, limit);
+        }
+        let leaves = tree::leaves_among(nodes);
+        if let Some(tagged) = tagged {
+            return tagged.plan(leaves);
+        }
+        let rows = leaves.iter().map(|leaf| leaf.rows as usize).sum();
+        self.read(session, files(tree::bodies(leaves)), projection, Some(rows), limit)
     }
 }
 
-/// The bounds of some nodes below the root.
-struct Bounds<'a> {
-    table: &'a SnapshotTable,
-    nodes: &'a [Node],
-}
-
-impl Bounds<'_> {
-    fn side(&self, name: &str, side: usize) -> Option<ArrayRef> {
-        let texts = |text: &dyn Fn(&Node) -> Option<String>| -> ArrayRef {
-            Arc::new(StringArray::from_iter(self.nodes.iter().map(text)))
-        };
-        let data_type = self.table.schema.field_with_name(name).ok()?.data_type();
-        Some(match name {
-            // Their part of the index is of directories within their paths.
-            "principal" if self.table.is_index => {
-                texts(&|node| Some(format!("dir::{}", node.paths()[side])))
-            }
-            "key" if self.table.is_index => texts(&|node| Some(node.paths()[side].into())),
-            "kind" if self.table.is_index => texts(&|_| Some("dir".into())),
-            _ if self.table.is_index => return None,
-            _ if data_type.is_string() => texts(&|node| Some(node.texts.get(name)?[side].clone())),
-            _ => {
-                let numbers = self.nodes.iter().map(|node| Some(node.numbers.get(name)?[side]));
-                cast(&Int64Array::from_iter(numbers), data_type).ok()?
-            }
-        })
-    }
-}
-
-impl PruningStatistics for Bounds<'_> {
-    fn min_values(&self, column: &Column) -> Option<ArrayRef> {
-        self.side(&column.name, 0)
-    }
-
-    fn max_values(&self, column: &Column) -> Option<ArrayRef> {
-        self.side(&column.name, 1)
-    }
-
-    fn num_containers(&self) -> usize {
-        self.nodes.len()
-    }
-
-    fn null_counts(&self, _: &Column) -> Option<ArrayRef> {
-        None
-    }
-
-    fn row_counts(&self) -> Option<ArrayRef> {
-        None
-    }
-
-    /// This serves lists that are too long to be compared item by item.
-    fn contained(&self, column: &Column, values: &HashSet<ScalarValue>) -> Option<BooleanArray> {
-        let mut texts =
-            values.iter().map(|value| value.try_as_str()?).collect::<Option<Vec<_>>>()?;
-        texts.sort_unstable();
-        let holds_none = |node: &Node| {
-            let [least, most] = node.texts.get(&column.name).filter(|_| !self.table.is_index)?;
-            let next = texts.get(texts.partition_point(|text| *text < least.as_str()));
-            next.is_none_or(|text| *text > most.as_str()).then_some(false)
-        };
-        Some(self.nodes.iter().map(holds_none).collect())
-    }
-}

@@ -11,6 +11,7 @@ use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use metafusion::Aggregate;
 use serde::{Deserialize, Serialize};
 
+use crate::tags::{RuleBook, with_tags};
 use crate::tree::Node;
 use crate::{Error, Mark, Result, Source};
 
@@ -27,6 +28,12 @@ pub enum Operation {
     Refresh,
     /// The records of the changelogs were applied.
     Changelog,
+    /// Listing files that had arrived were added.
+    Listings,
+    /// The rules were changed.
+    Rules,
+    /// Files were tagged by newer rules.
+    Retag,
     /// The version with this number was made the newest.
     Restore(u64),
 }
@@ -101,6 +108,12 @@ impl Version {
         self.root.rows
     }
 
+    /// The columns of its rows, with the tags if it has rules.
+    pub(crate) fn schema(&self) -> Result<SchemaRef> {
+        let (schema, has_rules) = (self.layout.schema()?, self.root.attachments.contains_key(RuleBook::NAME));
+        Ok(if has_rules { with_tags(&schema) } else { schema })
+    }
+
     /// The time from which its sketches measure ages.
     pub fn as_of(&self) -> DateTime<Utc> {
         self.layout.as_of
@@ -130,6 +143,9 @@ impl Version {
             Operation::Create => "create".into(),
             Operation::Refresh => "refresh".into(),
             Operation::Changelog => "changelog".into(),
+            Operation::Listings => "listings".into(),
+            Operation::Rules => "rules".into(),
+            Operation::Retag => "retag".into(),
             Operation::Restore(version) => format!("restore {version}"),
         });
         Ok(RecordBatch::try_from_iter([

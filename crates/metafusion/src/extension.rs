@@ -9,6 +9,8 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::prelude::SessionContext;
 use object_store::ObjectStore;
 
+pub use metafusion_sources::{LocalStorage as LocalFiles, Storage as Files};
+
 pub use crate::arguments::{Arguments, TableFunction};
 pub use crate::constraint::stands_alone;
 pub use crate::files::can_have_other_names;

@@ -100,3 +100,7 @@ pub async fn write_with(
     }
     write(&[opening.unwrap_or_default(), delimited::closing(format).into()].concat())
 }
+
+pub fn print_text(text: &str) -> Result<()> {
+    std::io::stdout().write_all(text.as_bytes()).map_err(Error::Output)
+}

@@ -81,7 +81,7 @@ impl Store {
         };
         let uploads = Uploads::new(self.storage.clone(), []);
         let write = async {
-            let mut editor = self.editor(&uploads, base);
+            let mut editor = self.editor(&uploads, base).await?;
             let mut rows = whole_groups(sorted.err_into()).fuse().boxed();
             while let Some(edits) = next_edits(&mut rows, &schema, editor.round_rows).await? {
                 editor.apply(edits).await?;
@@ -152,7 +152,7 @@ async fn paths_below(
     let read = move |leaf: Node| {
         let (storage, prefixes) = (storage.clone(), Arc::clone(&prefixes));
         async move {
-            let paths = storage.columns(&leaf.body, &[0]).await?;
+            let paths = storage.columns(&leaf.body, |name| name == "path").await?;
             let is_below =
                 |path| last_up_to(&prefixes, path).is_some_and(|it| path.starts_with(it));
             Ok(retain(&paths, |at| is_below(keys(&paths).value(at)))?.columns().to_vec())
@@ -176,5 +176,5 @@ async fn next_edits(rows: &mut Rows, schema: &SchemaRef, most: usize) -> Result<
         coming.push(RecordBatch::try_new(Arc::clone(schema), columns)?);
     }
     let rows = concat_batches(schema, &coming)?;
-    Ok((!paths.is_empty()).then(|| Edits { paths: paths.into_iter().collect(), rows }))
+    Ok((!paths.is_empty()).then(|| Edits::new(paths, rows)))
 }

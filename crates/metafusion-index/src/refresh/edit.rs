@@ -4,11 +4,13 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::compute::interleave_record_batch;
 
 use crate::compare::{align, keys, rows_before, take_first};
 use crate::log::Changes;
 use crate::storage::{Storage, Uploads};
+use crate::tags::Tagging;
 use crate::tree::{self, Builder, Node, split_evenly};
 use crate::{Result, Store, Version};
 
@@ -17,9 +19,21 @@ const ROUND_BATCHES: usize = 25;
 
 pub struct Edits {
     /// Every row with one of these paths goes.
-    pub paths: BTreeSet<String>,
+    paths: BTreeSet<String>,
     /// These come, in order. Their paths are among those above.
-    pub rows: RecordBatch,
+    rows: RecordBatch,
+    only_touches: bool,
+}
+
+impl Edits {
+    pub fn new(paths: impl IntoIterator<Item = String>, rows: RecordBatch) -> Self {
+        Self { paths: paths.into_iter().collect(), rows, only_touches: false }
+    }
+
+    /// Changes no row, but has the leaves with these paths written again.
+    pub fn touching(paths: Vec<String>, schema: SchemaRef) -> Self {
+        Self { only_touches: true, ..Self::new(paths, RecordBatch::new_empty(schema)) }
+    }
 }
 
 /// Applies edits to a version's tree, a round at a time.
@@ -28,23 +42,27 @@ pub struct Editor<'a> {
     pub rounds: usize,
     /// How many rows a round should have.
     pub round_rows: usize,
+    tagging: Option<Arc<Tagging>>,
     store: &'a Store,
     uploads: &'a Arc<Uploads>,
     base: &'a Version,
 }
 
 impl Store {
-    pub(super) fn editor<'a>(&'a self, uploads: &'a Arc<Uploads>, base: &'a Version) -> Editor<'a> {
+    pub(crate) async fn editor<'a>(&'a self, uploads: &'a Arc<Uploads>, base: &'a Version) -> Result<Editor<'a>> {
+        let (book, schema) = (self.storage.rule_book(&base.root).await?, base.layout.schema()?);
+        let tagging = book.map(|book| Tagging::new(&book, None, &schema, &self.ctx.state())).transpose()?;
         let round_rows = ROUND_BATCHES * self.batch_rows();
-        Editor { root: base.root.clone(), rounds: 0, round_rows, store: self, uploads, base }
+        Ok(Editor { root: base.root.clone(), rounds: 0, round_rows, tagging, store: self, uploads, base })
     }
 }
 
 impl Editor<'_> {
     pub async fn apply(&mut self, edits: Edits) -> Result<()> {
         let leaf_rows = tree::leaf_rows(self.base.root.rows, self.store.batch_rows());
-        let builder = self.store.builder(self.uploads, &self.base.layout, true)?;
+        let builder = self.store.builder(self.uploads, &self.base.layout, self.tagging.clone(), true)?;
         self.root = apply(&self.store.storage, &self.root, edits, leaf_rows, builder).await?;
+        self.root.attachments = self.base.root.attachments.clone();
         self.rounds += 1;
         Ok(())
     }
@@ -73,7 +91,7 @@ async fn apply(
     target: usize,
     mut builder: Builder,
 ) -> Result<Node> {
-    let Edits { mut paths, rows: mut coming } = edits;
+    let Edits { mut paths, rows: mut coming, only_touches } = edits;
     let mut carried = Vec::new();
     // The next node is the last.
     let mut ahead: Vec<_> = storage.children(root).await?.into_iter().rev().collect();
@@ -88,7 +106,8 @@ async fn apply(
             ahead.extend(storage.children(&node).await?.into_iter().rev());
         } else {
             let later = end.as_ref().map(|end| paths.split_off(end)).unwrap_or_default();
-            let going = std::mem::replace(&mut paths, later);
+            let mut going = std::mem::replace(&mut paths, later);
+            going.retain(|_| !only_touches);
             let count = end.as_ref().map_or(coming.num_rows(), |end| rows_before(&coming, end));
             let rows =
                 merge(&storage.rows(&node.body).await?, &going, &take_first(&mut coming, count))?;

@@ -113,10 +113,7 @@ impl Round {
             if others.num_rows() == 0 {
                 let rows = concat_batches(&self.schema, &self.new)?;
                 let rows = take_record_batch(&rows, &sort_to_indices(rows.column(0), None, None)?)?;
-                return Ok(Edits {
-                    paths: paths.into_iter().collect(),
-                    rows: with_primaries(&rows)?,
-                });
+                return Ok(Edits::new(paths, with_primaries(&rows)?));
             }
             let mut scan =
                 scanner.look_up(keys(&others).iter().flatten().map(String::from).collect()).await?;
@@ -209,9 +206,8 @@ async fn names_of(
             .any(|(_, mtime)| mtime.as_ref().is_none_or(has_time))
     };
     let leaves = if may_hold(root) { storage.leaves(root, may_hold).await? } else { Vec::new() };
-    let fid_column = [schema.index_of("fid")?];
     let search = async |leaf: Node| {
-        let fids = storage.columns(&leaf.body, &fid_column).await?;
+        let fids = storage.columns(&leaf.body, |name| name == "fid").await?;
         if !keys(&fids).iter().flatten().any(|fid| wanted.contains_key(fid)) {
             return Ok(RecordBatch::new_empty(Arc::clone(schema)));
         }

@@ -3,6 +3,7 @@
 //! A whole scan is cut into a new tree. A scan of a part is compared with the old rows there, and
 //! only the differences are applied.
 
+mod arrivals;
 mod changelog;
 mod edit;
 mod links;
@@ -16,24 +17,27 @@ use futures::{StreamExt, TryStreamExt};
 use metafusion::sketch::Kind;
 use metafusion::{Aggregate, Globs};
 
+pub use self::edit::Edits;
 pub use self::links::{NAMING, is_lustre_fid};
 use self::scan::{Scan, Scanner};
 use self::unread::Unread;
 use crate::compare::{differences, keys, retain, whole_groups};
 use crate::log::Changes;
 use crate::storage::Uploads;
+use crate::tags::{RuleBook, Tagging};
 use crate::tree::{self, Builder, Cutter, Node};
 use crate::version::Layout;
-use crate::{Error, Result, Source, Store, Version};
+use crate::{Error, Result, Rules, Source, Store, Version};
 
-/// What shapes the aggregate index. `None` keeps the store's value, or else takes the default of
+/// What shapes the aggregate index and the tags. `None` keeps the store's value, or else takes the default of
 /// [`Aggregate`]. The reference time is not kept: each whole scan takes a new one.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[allow(missing_docs)]
 pub struct Settings {
     pub sketch: Option<Kind>,
     pub max_depth: Option<usize>,
     pub as_of: Option<DateTime<Utc>>,
+    pub rules: Option<Rules>,
 }
 
 /// What [`Store::refresh`] scans. The default is all of the recorded source.
@@ -43,6 +47,7 @@ pub struct Refresh {
     source: Option<Source>,
     scan_patterns: Vec<String>,
     follows_changelog: bool,
+    takes_new_listings: bool,
     allows_empty: bool,
     settings: Settings,
 }
@@ -65,6 +70,13 @@ impl Refresh {
         Self { follows_changelog, ..self }
     }
 
+    /// Whether to read only the listing files that are new in the source's folder or bucket. Their
+    /// rows replace any with the same paths, and nothing is deleted. If there are none, no version
+    /// is made. With [`Self::changelog`] too, the source decides which applies.
+    pub fn new_listings(self, takes_new_listings: bool) -> Self {
+        Self { takes_new_listings, ..self }
+    }
+
     /// Whether a source without files may replace a snapshot that has some.
     pub fn allow_empty(self, allows_empty: bool) -> Self {
         Self { allows_empty, ..self }
@@ -76,19 +88,27 @@ impl Refresh {
     }
 }
 
+/// What a whole scan writes beside its rows.
+#[derive(Default)]
+struct Extras {
+    tagging: Option<Arc<Tagging>>,
+    attachments: Vec<(&'static str, Vec<u8>)>,
+}
+
 impl Store {
     /// Makes version 0 where there is nothing yet. If parts of the source cannot be read, the
     /// version lacks them, and [`Version::unreadable`] says how many.
     pub async fn create(&self, source: Source, settings: Settings) -> Result<Version> {
         self.storage.check_unused(false).await?;
         let (time, scanner) = (Utc::now(), Scanner::new(&self.ctx, source, false)?);
+        let extras = self.extras(&scanner, None, &settings).await?;
         // A store that cannot be made should not be found out after an hour's scan.
         self.storage.make_private()?;
         let mut scan = scanner.scan(None).await?;
         let layout = self.layout(&scan, None, &settings)?;
         let uploads = Uploads::new(self.storage.clone(), []);
         let write = async {
-            let root = self.rebuild(&uploads, &layout, &mut scan, &[]).await?;
+            let root = self.rebuild(&uploads, &layout, extras, &mut scan, &[]).await?;
             let added = self.storage.leaves(&root, |_| true).await?;
             let version = scan.version(None, time, layout, root);
             Ok((version, Changes { added, removed: Vec::new() }))
@@ -99,7 +119,7 @@ impl Store {
     /// Makes a new version from a new scan. What cannot be read keeps its old rows.
     pub async fn refresh(&self, request: Refresh) -> Result<Version> {
         let (time, base) = (Utc::now(), self.version(None).await?);
-        let Refresh { source, scan_patterns, follows_changelog, allows_empty, settings } = request;
+        let Refresh { source, scan_patterns, follows_changelog, takes_new_listings, allows_empty, settings } = request;
         let globs = (!scan_patterns.is_empty()).then(|| Globs::new(&scan_patterns));
         let globs = globs.transpose().map_err(Error::refused)?;
         if globs.is_some() && settings != Settings::default() {
@@ -107,28 +127,30 @@ impl Store {
                 "the index's settings can change only in a refresh without scan patterns",
             ));
         }
-        if follows_changelog && (globs.is_some() || settings != Settings::default()) {
-            return Err(Error::refused(
-                "a refresh by changelog takes no scan patterns or settings",
-            ));
+        if (follows_changelog || takes_new_listings) && (globs.is_some() || settings != Settings::default()) {
+            return Err(Error::refused("only what is new is read, so there can be no scan patterns or settings"));
+        }
+        let named = source.clone().unwrap_or_else(|| base.source.clone()).absolute()?;
+        if takes_new_listings && !(follows_changelog && matches!(named, Source::Mdt { .. })) {
+            return self.follow_listings(&base, &named).await;
         }
         if source.is_none() && !base.is_source_reusable {
             return Err(Error::refused(format!(
-                "name the source: the last one, {}, was standard input or was given only for a part",
+                "name the source: the last one, {}, was standard input, or holds only a part",
                 base.source
             )));
         }
-        let scanner = Scanner::new(
-            &self.ctx,
-            source.unwrap_or_else(|| base.source.clone()),
-            globs.is_some(),
-        )?;
+        let scanner = Scanner::new(&self.ctx, named, globs.is_some())?;
         if follows_changelog {
             match self.follow_changelog(&base, &scanner).await? {
                 Ok(version) => return Ok(version),
                 Err(reason) => scanner.start_over(&format!("{reason}; scanning everything")),
             }
         }
+        let extras = match globs {
+            None => self.extras(&scanner, Some(&base), &settings).await?,
+            Some(_) => Extras::default(),
+        };
         let mut scan = scanner.scan(globs.as_ref()).await?;
         let had_files = base.root.rows > base.root.directories;
         if had_files
@@ -146,7 +168,7 @@ impl Store {
             let layout = self.layout(&scan, Some(&base.layout), &settings)?;
             let write = async {
                 let root =
-                    self.rebuild(&uploads, &layout, &mut scan, &tree::leaves_among(old)).await?;
+                    self.rebuild(&uploads, &layout, extras, &mut scan, &tree::leaves_among(old)).await?;
                 let changes = self
                     .storage
                     .changes_to(&base, self.storage.leaves(&root, |_| true).await?)
@@ -178,6 +200,21 @@ impl Store {
         self.conclude(Some(&base), &uploads, write.await).await
     }
 
+    /// Fails, before any scan, for a rule that does not fit the source.
+    async fn extras(&self, scanner: &Scanner, base: Option<&Version>, settings: &Settings) -> Result<Extras> {
+        let (mut extras, rules) = (Extras::default(), settings.rules.as_ref());
+        let old = if let Some(base) = base { self.storage.rule_book(&base.root).await? } else { None };
+        let book = if let Some(rules) = rules { Some(old.unwrap_or_default().with(rules)) } else { old };
+        if let Some(book) = book {
+            extras.tagging = Some(Tagging::new(&book, rules, &scanner.schema().await?, &self.ctx.state())?);
+            extras.attachments.push((RuleBook::NAME, book.to_bytes()));
+        }
+        // The scan itself will say what is wrong with a source that cannot be listed.
+        let listings = self.arrivals(&scanner.source).await.ok().flatten();
+        extras.attachments.extend(listings.map(|it| (arrivals::READ, arrivals::to_bytes(&it))));
+        Ok(extras)
+    }
+
     fn layout(&self, scan: &Scan, old: Option<&Layout>, settings: &Settings) -> Result<Layout> {
         let sketch =
             settings.sketch.map(|kind| kind.name().into()).or(old.map(|it| it.sketch.clone()));
@@ -194,19 +231,20 @@ impl Store {
         })
     }
 
-    fn batch_rows(&self) -> usize {
+    pub(crate) fn batch_rows(&self) -> usize {
         self.ctx.state_ref().read().config().batch_size()
     }
 
-    fn builder(&self, uploads: &Arc<Uploads>, layout: &Layout, is_edit: bool) -> Result<Builder> {
+    fn builder(&self, uploads: &Arc<Uploads>, layout: &Layout, tagging: Option<Arc<Tagging>>, is_edit: bool) -> Result<Builder> {
         let threads = self.ctx.state_ref().read().config().target_partitions();
-        Ok(Builder::new(Arc::clone(uploads), layout.aggregate()?, threads, is_edit))
+        Ok(Builder::new(Arc::clone(uploads), layout.aggregate()?, tagging, threads, is_edit))
     }
 
     async fn rebuild(
         &self,
         uploads: &Arc<Uploads>,
         layout: &Layout,
+        extras: Extras,
         scan: &mut Scan,
         old: &[Node],
     ) -> Result<Node> {
@@ -215,7 +253,7 @@ impl Store {
             tree::leaf_rows(scan.count, self.batch_rows()),
         );
         let (mut builder, mut rows) =
-            (self.builder(uploads, layout, false)?, whole_groups(scan.take_rows()));
+            (self.builder(uploads, layout, extras.tagging, false)?, whole_groups(scan.take_rows()));
         while let Some(batch) = rows.try_next().await? {
             for leaf in cutter.push(batch) {
                 builder.push_rows(leaf).await?;
@@ -224,7 +262,11 @@ impl Store {
         if let Some(leaf) = cutter.finish() {
             builder.push_rows(leaf).await?;
         }
-        builder.finish().await
+        let mut root = builder.finish().await?;
+        for (name, json) in extras.attachments {
+            root.attach(name, json, uploads).await?;
+        }
+        Ok(root)
     }
 
     /// Applies the differences between a scan and the old rows that it covers.
@@ -251,7 +293,7 @@ impl Store {
         // A scan of a part cannot tell which names are primary.
         let mut differences =
             differences([old.boxed(), scan.take_rows()], &scan.schema, &["is_primary"])?.fuse();
-        let mut editor = self.editor(uploads, base);
+        let mut editor = self.editor(uploads, base).await?;
         loop {
             let mut round = links::Round::new(&scan.schema);
             while round.len() < editor.round_rows
@@ -275,7 +317,7 @@ impl Store {
     }
 
     /// Commits what was written, or else removes it.
-    async fn conclude(
+    pub(crate) async fn conclude(
         &self,
         base: Option<&Version>,
         uploads: &Uploads,

@@ -21,6 +21,7 @@ use metafusion_lustre::Mdts;
 use tempfile::NamedTempFile;
 
 use crate::compare::{Rows, keys, retain};
+use crate::tags::untagged;
 use crate::tree::Node;
 use crate::version::Layout;
 use crate::{Error, Mark, Operation, Result, Source, Version};
@@ -113,6 +114,10 @@ impl Scanner {
         self.readable.table_within(&self.ctx, globs).await
     }
 
+    pub async fn schema(&self) -> Result<SchemaRef> {
+        untagged(&self.table(None).await?.schema())
+    }
+
     pub async fn has_files(&self) -> Result<bool> {
         let is_file = ident("type").is_null().or(ident("type").not_eq(lit("dir")));
         let files = self.ctx.read_table(self.table(None).await?)?.filter(is_file)?;
@@ -144,7 +149,7 @@ impl Scanner {
 
     /// In a part, every row is given as primary: the truth would take a whole scan.
     async fn read(&self, table: Arc<dyn TableProvider>, part: Option<Part>) -> Result<Scan> {
-        let (schema, state) = (table.schema(), self.ctx.state());
+        let (schema, state) = (untagged(&table.schema())?, self.ctx.state());
         let left_out = schema.index_of("is_primary").ok().filter(|_| part.is_some());
         let columns: Vec<_> =
             (0..schema.fields().len()).filter(|&at| Some(at) != left_out).collect();

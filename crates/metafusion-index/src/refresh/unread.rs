@@ -24,14 +24,14 @@ impl Unread {
                 Part::Inode(number) => inodes.insert(i64::from(*number)),
             };
         }
-        let ino = base.layout.schema()?.index_of("ino").ok().filter(|_| !inodes.is_empty());
+        let has_inodes = !inodes.is_empty() && base.layout.schema()?.index_of("ino").is_ok();
         // Nothing says where these were.
         if report.skipped_records > 0 || report.unreadable_count > report.unreadable.len() as u64 {
             paths.insert(String::new());
-        } else if let Some(ino) = ino {
+        } else if has_inodes {
             // Another MDT's inode of the same number is spared too, as devices change their names.
             for leaf in storage.leaves(&base.root, |_| true).await? {
-                let rows = storage.columns(&leaf.body, &[0, ino]).await?;
+                let rows = storage.columns(&leaf.body, |name| ["path", "ino"].contains(&name)).await?;
                 let named = keys(&rows)
                     .iter()
                     .flatten()

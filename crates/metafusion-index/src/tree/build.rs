@@ -13,6 +13,7 @@ use super::Node;
 use super::make::{self, Branch, Built};
 use crate::Result;
 use crate::storage::{IN_FLIGHT, Uploads};
+use crate::tags::Tagging;
 
 /// How many children a new branch gets. It may come to have twice as many.
 const FAN_OUT: usize = 16;
@@ -30,6 +31,7 @@ struct Open {
 pub struct Builder {
     uploads: Arc<Uploads>,
     aggregate: Aggregate,
+    tagging: Option<Arc<Tagging>>,
     most_children: usize,
     /// A permit for each row. It is closed by a failure.
     room: Arc<Semaphore>,
@@ -39,11 +41,12 @@ pub struct Builder {
 
 impl Builder {
     /// `is_edit` says that it will be given the subtrees of an older tree.
-    pub fn new(uploads: Arc<Uploads>, aggregate: Aggregate, threads: usize, is_edit: bool) -> Self {
+    pub fn new(uploads: Arc<Uploads>, aggregate: Aggregate, tagging: Option<Arc<Tagging>>, threads: usize, is_edit: bool) -> Self {
         let most_children = if is_edit { 2 * FAN_OUT } else { FAN_OUT };
         Self {
             uploads,
             aggregate,
+            tagging,
             most_children,
             room: Semaphore::new(threads * ROWS_PER_THREAD).into(),
             open: Vec::new(),
@@ -54,7 +57,7 @@ impl Builder {
     pub async fn push_rows(&mut self, pieces: Vec<RecordBatch>) -> Result<()> {
         let (uploads, partial) = (Arc::clone(&self.uploads), self.aggregate.partial());
         let rows = pieces.iter().map(RecordBatch::num_rows).sum();
-        self.push(0, rows, make::leaf(uploads, partial, pieces)).await
+        self.push(0, rows, make::leaf(uploads, partial, self.tagging.clone(), pieces)).await
     }
 
     /// Adds a subtree as it is.
@@ -63,7 +66,7 @@ impl Builder {
         let (height, rows) =
             (node.height, if node.remainder.is_some() { 0 } else { node.rows as usize });
         let built =
-            async move { make::remainder(&storage, &aggregate, &node).await.map(|it| (node, it)) };
+            async move { make::remainder(&storage, &aggregate, &node).await.map(|remainder| Built { node, remainder, rare_rows: None }) };
         self.push(height, rows, built).await
     }
 
@@ -135,7 +138,7 @@ impl Builder {
 
     /// Gives the root, once every object is written.
     pub async fn finish(mut self) -> Result<Node> {
-        let (root, _) = self.top().await?.finish(&self.uploads, true).await?;
+        let root = self.top().await?.finish(&self.uploads, true).await?.node;
         self.uploads.flush().await?;
         Ok(root)
     }

@@ -90,14 +90,14 @@ pub fn encode_aggregates(rows: &RecordBatch) -> Result<Vec<u8>> {
     encode(rows, properties().set_dictionary_enabled(false))
 }
 
-/// The columns at `positions`, or all.
-pub fn decode_parquet(bytes: Bytes, positions: Option<&[usize]>) -> Result<RecordBatch> {
+/// The columns with the names that are `wanted`.
+pub fn decode_parquet(bytes: Bytes, wanted: impl Fn(&str) -> bool) -> Result<RecordBatch> {
     let builder = ParquetRecordBatchReaderBuilder::try_new(bytes)?;
-    let mask =
-        positions.map(|it| ProjectionMask::roots(builder.parquet_schema(), it.iter().copied()));
+    let fields = builder.schema().fields().iter().enumerate();
+    let mask = ProjectionMask::roots(builder.parquet_schema(), fields.filter(|it| wanted(it.1.name())).map(|it| it.0));
     whole(
         builder
-            .with_projection(mask.unwrap_or(ProjectionMask::all()))
+            .with_projection(mask)
             .with_batch_size(usize::MAX)
             .build()?,
     )

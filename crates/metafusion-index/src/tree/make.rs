@@ -16,14 +16,19 @@ use super::encoding::{decode_remainder, encode_aggregates, encode_files, encode_
 use crate::Result;
 use crate::compare::keys;
 use crate::storage::{AGGREGATES, FILES, Object, Storage, TREE, Uploads};
+use crate::tags::{Extract, RareRows, Tagging, rare_rows};
 
 /// The columns that have bounds, beside `path`.
 const BOUNDED_TEXTS: [&str; 1] = ["fid"];
 const BOUNDED_NUMBERS: [&str; 8] =
     ["uid", "gid", "projid", "size", "blocks", "atime", "mtime", "ctime"];
 
-/// A node, and its remainder.
-pub type Built = (Node, Remainder);
+pub struct Built {
+    pub node: Node,
+    pub remainder: Remainder,
+    /// Those of a new leaf, which its branch writes.
+    pub rare_rows: Option<RareRows>,
+}
 
 impl Node {
     fn new(height: usize, body: Object) -> Self {
@@ -39,6 +44,10 @@ impl Node {
             stored_bytes: 0,
             texts,
             numbers,
+            edition: 0,
+            tags: BTreeMap::new(),
+            extract: None,
+            attachments: BTreeMap::new(),
         }
     }
 
@@ -51,10 +60,16 @@ impl Node {
 pub async fn leaf(
     uploads: Arc<Uploads>,
     mut partial: Partial,
+    tagging: Option<Arc<Tagging>>,
     pieces: Vec<RecordBatch>,
 ) -> Result<Built> {
     let rows = concat_batches(pieces[0].schema_ref(), &pieces)?;
     drop(pieces);
+    let edition = tagging.as_ref().map_or(0, |it| it.edition);
+    let (rows, tags, rare_rows) = match tagging {
+        Some(tagging) => rare_rows(&tagging, &rows)?,
+        None => (rows, BTreeMap::new(), None),
+    };
     let encoding = SpawnedTask::spawn({
         let rows = rows.clone();
         async move { encode_files(&rows) }
@@ -80,32 +95,53 @@ pub async fn leaf(
         rows["type"].as_string::<i32>().iter().filter(|&kind| kind == Some("dir")).count() as u64;
     let body = uploads.put(FILES, "parquet", encoding.join_unwind().await??).await?;
     let node =
-        Node { rows: rows.num_rows() as u64, directories, texts, numbers, ..Node::new(0, body) };
-    with_aggregates(&uploads, node, partial, false).await
+        Node { rows: rows.num_rows() as u64, directories, texts, numbers, edition, tags, ..Node::new(0, body) };
+    Ok(Built { rare_rows, ..with_aggregates(&uploads, node, partial, false).await? })
 }
 
 /// A branch that is being filled.
 pub struct Branch {
     children: Vec<Node>,
+    /// With the position of their leaf.
+    rare_rows: Vec<(usize, RareRows)>,
     partial: Partial,
 }
 
 impl Branch {
     pub fn new(aggregate: &Aggregate) -> Self {
-        Self { children: Vec::new(), partial: aggregate.partial() }
+        Self { children: Vec::new(), rare_rows: Vec::new(), partial: aggregate.partial() }
     }
 
-    pub fn add(&mut self, (child, remainder): Built) -> Result<()> {
-        self.children.push(child);
+    pub fn add(&mut self, Built { node, remainder, rare_rows }: Built) -> Result<()> {
+        self.rare_rows.extend(rare_rows.map(|it| (self.children.len(), it)));
+        self.children.push(node);
         Ok(self.partial.merge(remainder)?)
     }
 
-    pub async fn finish(self, uploads: &Uploads, is_root: bool) -> Result<Built> {
-        let Self { children, partial } = self;
+    async fn write_extract(&mut self, uploads: &Uploads) -> Result<()> {
+        let parts: Vec<_> = self.rare_rows.iter().map(|(_, (rows, _))| rows).collect();
+        let Some(first) = parts.first() else { return Ok(()) };
+        let all = concat_batches(first.schema_ref(), parts.iter().copied())?;
+        let (file, mut end) = (uploads.put(TREE, "parquet", encode_files(&all)?).await?, 0);
+        for (position, (rows, rarity)) in self.rare_rows.drain(..) {
+            let (leaf, file_rows) = (&mut self.children[position], all.num_rows());
+            leaf.stored_bytes += file.bytes * rows.num_rows() as u64 / file_rows as u64;
+            let rows = end..end + rows.num_rows();
+            end = rows.end;
+            leaf.extract = Some(Extract { file: file.clone(), file_rows, rows, rarity });
+        }
+        Ok(())
+    }
+
+    pub async fn finish(mut self, uploads: &Uploads, is_root: bool) -> Result<Built> {
+        self.write_extract(uploads).await?;
+        let Self { children, partial, .. } = self;
         let list = serde_json::to_vec(&children).expect("nodes are plain data");
         let height = children.first().map_or(1, |child| child.height + 1);
         let mut node = Node::new(height, uploads.put(TREE, "json", list).await?);
+        node.edition = children.iter().map(|child| child.edition).min().unwrap_or(u32::MAX);
         for child in children {
+            child.tags.iter().for_each(|(&id, count)| *node.tags.entry(id).or_default() += count);
             node.children += 1;
             node.rows += child.rows;
             node.directories += child.directories;
@@ -144,7 +180,7 @@ async fn with_aggregates(
         node.remainder = Some(uploads.put(AGGREGATES, "arrows", encode_remainder(cells)?).await?);
     }
     node.stored_bytes += node.objects().map(|object| object.bytes).sum::<u64>();
-    Ok((node, remainder))
+    Ok(Built { node, remainder, rare_rows: None })
 }
 
 /// A node's remainder: the stored one, or else one made afresh from what is below it.
@@ -159,7 +195,7 @@ pub fn remainder<'a>(
         }
         let mut partial = aggregate.partial();
         if node.height == 0 {
-            partial.add_files(&storage.rows(&node.body).await?)?;
+            partial.add_files(&storage.columns(&node.body, |name| Partial::columns_read().any(|it| it == name)).await?)?;
         } else {
             for child in storage.children(node).await? {
                 partial.merge(remainder(storage, aggregate, &child).await?)?;

@@ -16,7 +16,8 @@ pub use self::build::Builder;
 pub use self::cut::{Cutter, leaf_rows, split_evenly};
 use self::encoding::decode_parquet;
 use crate::Result;
-use crate::storage::{IN_FLIGHT, Object, Storage};
+use crate::storage::{IN_FLIGHT, Object, Storage, TREE, Uploads};
+use crate::tags::{Extract, without_tags};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Node {
@@ -36,6 +37,17 @@ pub struct Node {
     /// The least and greatest value of some columns, unless they are all NULL.
     pub texts: BTreeMap<String, [String; 2]>,
     pub numbers: BTreeMap<String, [i64; 2]>,
+    /// The oldest edition of the rules that any of its rows were tagged by. 0 is none.
+    #[serde(default)]
+    pub edition: u32,
+    /// How many rows have each tag, by its id.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tags: BTreeMap<u32, u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extract: Option<Extract>,
+    /// What else a version keeps, by name. Only a root has any.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub attachments: BTreeMap<String, Object>,
 }
 
 impl Node {
@@ -51,7 +63,14 @@ impl Node {
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
-        [&self.body].into_iter().chain(&self.aggregates).chain(&self.remainder)
+        let own = [&self.body].into_iter().chain(&self.aggregates).chain(&self.remainder);
+        own.chain(self.extract.iter().map(|it| &it.file)).chain(self.attachments.values())
+    }
+
+    /// Writes an attachment in JSON, in place of any of that name.
+    pub async fn attach(&mut self, name: &str, json: Vec<u8>, uploads: &Uploads) -> Result<()> {
+        self.attachments.insert(name.into(), uploads.put(TREE, "json", json).await?);
+        uploads.flush().await
     }
 }
 
@@ -128,16 +147,14 @@ impl Storage {
         Ok(leaves)
     }
 
-    /// All the rows of a Parquet object, once it has passed its checksum.
+    /// All the rows of a Parquet object, without their tags, once it has passed its checksum.
     pub async fn rows(&self, object: &Object) -> Result<RecordBatch> {
-        decode_parquet(self.read(object).await?, None)
-            .map_err(|cause| self.damage(&object.name, cause))
+        self.columns(object, |_| true).await.map(without_tags)
     }
 
-    /// The same, but only the columns at `positions`.
-    pub async fn columns(&self, object: &Object, positions: &[usize]) -> Result<RecordBatch> {
-        decode_parquet(self.read(object).await?, Some(positions))
-            .map_err(|cause| self.damage(&object.name, cause))
+    /// The columns with the names that are `wanted`.
+    pub async fn columns(&self, object: &Object, wanted: impl Fn(&str) -> bool) -> Result<RecordBatch> {
+        decode_parquet(self.read(object).await?, wanted).map_err(|cause| self.damage(&object.name, cause))
     }
 
     /// The rows of each object in turn. A few are read ahead, on other threads.

@@ -79,8 +79,9 @@ async fn a_gap_is_named_and_everything_is_scanned() {
     // The type that has a mask, user 1, and the mask.
     let masked = [USER + 2, 0, 1, 0, 0, 0, 0xFF_FEBF].map(u32::to_le_bytes).concat();
     let clear = |image: &Path| {
-        // Only the log of changes has so many live records.
-        patch(image, HEADER, |header| (header[88..108] == [0xFF; 20]).then(|| (89, vec![0; 8000])));
+        // It is no catalogue, and has more records than the one user.
+        let holds_changes = |log: &[u8]| log[36] & 4 != 0 && log[24..26] != [2, 0];
+        patch(image, HEADER, |log| holds_changes(log).then(|| (89, vec![0; 8000])));
     };
     let faults: [(Fault, &str); 3] = [
         (&clear, "of alpha-MDT0001 was cleared before it was read"),

@@ -8,6 +8,7 @@ mod model;
 mod publish;
 mod queries;
 mod refresh;
+mod tags;
 
 use std::path::PathBuf;
 

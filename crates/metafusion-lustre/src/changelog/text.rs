@@ -51,7 +51,7 @@ impl Reader {
         }
     }
 
-    fn fault(&self, line: u64, problem: impl ToString) -> Error {
+    fn fault(&self, line: u64, problem: impl std::fmt::Display) -> Error {
         Error::ChangelogText { file: self.file.clone(), line, problem: problem.to_string() }
     }
 

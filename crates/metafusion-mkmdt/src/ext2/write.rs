@@ -304,7 +304,7 @@ fn raw_inode(spec: &InodeSpec) -> RawInode {
 }
 
 /// Lays out attributes in an inode: entries from the start, values from the end.
-fn pack_xattrs(xattrs: &[Xattr], space: &mut [u8; XATTR_SPACE]) -> Option<()> {
+fn pack_xattrs(xattrs: &[Xattr], space: &mut [u8]) -> Option<()> {
     let (magic, space) = space.split_at_mut(4);
     magic.copy_from_slice(&0xEA02_0000_u32.to_le_bytes());
     let (mut entries_end, mut values_start) = (0, space.len());

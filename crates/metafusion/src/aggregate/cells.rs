@@ -18,7 +18,7 @@ use crate::to_datafusion;
 /// The columns that get quantiles.
 pub const MEASURES: [&str; 4] = ["size", "atime", "ctime", "mtime"];
 /// A batch of cells ends at either. A merge holds one of each run.
-const BATCH_ROWS: usize = 2048;
+pub const BATCH_ROWS: usize = 2048;
 const BATCH_BYTES: usize = 1 << 20;
 /// Files that come in no order wait until there are this many, and are then added by cell. One by
 /// one, each value would miss the cache.
@@ -121,22 +121,6 @@ impl Cells {
             let known = wanted(values, None);
             groups.add(&select(cells, known.as_ref()), &select(values.values(), known.as_ref()));
         }
-    }
-
-    /// Adds the cells in a batch of [`schema`].
-    pub fn merge(&mut self, batch: &RecordBatch) -> Result<()> {
-        let (keys, totals, summaries) = columns(batch);
-        let cells = self.find(&keys.iter().flatten().collect::<Vec<_>>());
-        cells
-            .iter()
-            .zip(Totals::read(totals))
-            .for_each(|(&cell, totals)| self.totals[cell] += totals);
-        for (groups, summaries) in self.measures.iter_mut().zip(summaries) {
-            for (&cell, summary) in cells.iter().zip(summaries.as_binary::<i64>()) {
-                groups.merge_encoded(cell, summary.unwrap_or_default()).map_err(to_datafusion)?;
-            }
-        }
-        Ok(())
     }
 
     /// Moves each of the `old` cells into those of ours that `keys_of` names for it.

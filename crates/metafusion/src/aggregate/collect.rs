@@ -1,9 +1,9 @@
 //! Puts files in cells.
 
 use datafusion::arrow::array::{
-    Array, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray,
+    Array, AsArray, BooleanArray, Int64Array, ListArray, RecordBatch, StringArray, UInt32Array,
 };
-use datafusion::arrow::compute::{FilterBuilder, cast};
+use datafusion::arrow::compute::{FilterBuilder, cast, take};
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::exec_err;
 use datafusion::dataframe::DataFrame;
@@ -12,13 +12,19 @@ use datafusion::logical_expr::{ExprSchemable, ident};
 use metafusion_schema::FileColumn::{self, *};
 
 use super::ages::AgeBands;
-use super::cells::Cells;
+use super::cells::{Cells, Numbers};
 use super::interner::Keys;
 use super::key;
 use super::rollup::Shape;
 
-const READ: [FileColumn; 12] =
+pub const READ: [FileColumn; 12] =
     [Path, Type, IsPrimary, Uid, Gid, Projid, Fileset, Size, Blocks, Atime, Ctime, Mtime];
+
+pub const TAGS: &str = "tags";
+
+fn is_list_of_texts(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::List(item) if *item.data_type() == DataType::Utf8)
+}
 
 /// The columns that a [`Collector`] reads, in the types of the `files` schema.
 pub fn input(files: DataFrame) -> Result<DataFrame> {
@@ -26,7 +32,9 @@ pub fn input(files: DataFrame) -> Result<DataFrame> {
         let typed = ident(column.name()).cast_to(column.field().data_type(), files.schema())?;
         Ok(typed.alias(column.name()))
     };
-    let columns = READ.iter().map(column).collect::<Result<Vec<_>>>()?;
+    let mut columns = READ.iter().map(column).collect::<Result<Vec<_>>>()?;
+    let tags = files.schema().field_with_unqualified_name(TAGS);
+    columns.extend(tags.is_ok_and(|it| is_list_of_texts(it.data_type())).then(|| ident(TAGS)));
     files.select(columns)
 }
 
@@ -84,6 +92,9 @@ impl Collector {
             key::write_owners(ids, fileset, out)
         });
         by_owners.add(&owners, &files_counted)?;
+        if let Some(tags) = files.column_by_name(TAGS).filter(|it| is_list_of_texts(it.data_type())) {
+            add_tagged(by_owners, filter.filter(tags)?.as_list(), &files_counted)?;
+        }
 
         let Some((bands, as_of)) = &self.ages else { return Ok(()) };
         let ages = directories.iter().enumerate().map(|(row, &directory)| {
@@ -157,6 +168,23 @@ impl Collector {
     pub fn cells(&mut self, family: Family) -> &mut Cells {
         &mut self.cells[family as usize]
     }
+}
+
+/// Adds each file to the cell of each of its tags.
+fn add_tagged(cells: &mut Cells, tags: &ListArray, files: &Numbers) -> Result<()> {
+    let (names, mut rows, mut tagged) = (tags.values().as_string::<i32>(), Vec::new(), Vec::new());
+    for (row, ends) in (0..).zip(tags.value_offsets().windows(2)) {
+        for at in (ends[0] as usize..ends[1] as usize).filter(|&at| names.is_valid(at)) {
+            rows.push(row);
+            tagged.push(names.value(at));
+        }
+    }
+    let (rows, mut chosen) = (UInt32Array::from(rows), files.clone());
+    for column in &mut chosen {
+        *column = take(column, &rows, None)?.as_primitive().clone();
+    }
+    let found = find_runs(cells, tagged.into_iter(), key::write_tag);
+    cells.add(&found, &chosen)
 }
 
 /// The cell of each item. A key is written only for an item that differs from the last.

@@ -16,7 +16,7 @@ pub const STATISTICS: [&str; 9] =
     ["average", "10p", "25p", "median", "75p", "90p", "99p", "min", "max"];
 const QUANTILES: [f64; 8] = [0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 0.0, 1.0];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Step {
     /// Adds the next cell to the value at this depth.
     AddNext { depth: usize },
@@ -71,8 +71,16 @@ impl MeasureFold {
     ) -> Result<(Vec<ArrayRef>, ArrayRef)> {
         let (spec, mut cells) = (&self.spec, cells.iter().flatten());
         let (mut rows, mut is_known, mut aside) = (Vec::new(), Vec::new(), Vec::new());
-        for &step in steps {
+        let mut steps = steps.iter().copied().peekable();
+        while let Some(step) = steps.next() {
             match step {
+                // A cell that nothing joins stays as it is.
+                Step::AddNext { depth }
+                    if reach(&mut self.stack, depth).count() == 0
+                        && steps.next_if_eq(&Step::SetAside { depth }).is_some() =>
+                {
+                    aside.push(Err(cells.next().unwrap_or_default()));
+                }
                 Step::AddNext { depth } => reach(&mut self.stack, depth)
                     .merge_encoded(spec, cells.next().unwrap_or_default())
                     .map_err(to_datafusion)?,
@@ -89,7 +97,7 @@ impl MeasureFold {
                     }
                     closed.clear();
                 }
-                Step::SetAside { depth } => aside.push(std::mem::take(&mut self.stack[depth])),
+                Step::SetAside { depth } => aside.push(Ok(std::mem::take(&mut self.stack[depth]))),
             }
         }
         let nulls = Some(NullBuffer::from(is_known)).filter(|it| it.null_count() > 0);
@@ -97,7 +105,10 @@ impl MeasureFold {
             let values = rows.chunks(STATISTICS.len()).map(|row| row[at]).collect();
             from_ordinals(&Int64Array::new(values, nulls.clone()), &self.data_type)
         };
-        let aside = binary_column(aside, None, |mut summary, out| summary.encode(spec, out));
+        let aside = binary_column(aside, None, |cell, out| match cell {
+ Ok(mut summary) => summary.encode(spec, out),
+ Err(encoded) => out.extend_from_slice(encoded),
+ });
         Ok(((0..STATISTICS.len()).map(column).collect::<Result<_>>()?, aside))
     }
 

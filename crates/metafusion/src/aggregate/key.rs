@@ -8,8 +8,9 @@ use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
 /// The kinds of owner, by the first byte of their keys.
-const OWNERS: [&str; 4] = ["user_id", "group_id", "project_id", "fileset"];
+const OWNERS: [&str; 5] = ["user_id", "group_id", "project_id", "fileset", "tag"];
 const FILESET: u8 = 3;
+const TAG: u8 = 4;
 /// A number that may be NULL.
 pub const NUMBER_BYTES: usize = 9;
 
@@ -36,8 +37,17 @@ pub fn write_owners(ids: [Option<i64>; 3], fileset: Option<&str>, out: &mut Vec<
     }
 }
 
-/// The key of each known owner in what [`write_owners`] wrote.
+/// Appends the key of a tag, which counts as an owner.
+pub fn write_tag(tag: &str, out: &mut Vec<u8>) {
+    out.push(TAG);
+    out.extend_from_slice(tag.as_bytes());
+}
+
+/// The key of each known owner in what [`write_owners`] or [`write_tag`] wrote.
 pub fn each_owner(owners: &[u8]) -> Vec<Vec<u8>> {
+    if owners[0] == TAG {
+        return vec![owners.into()];
+    }
     let (ids, fileset) = owners.split_at(3 * NUMBER_BYTES);
     let known = (0..).zip(ids.chunks(NUMBER_BYTES)).filter(|(_, id)| read_number(id).is_some());
     known
@@ -71,7 +81,7 @@ pub fn path(key: &[u8]) -> Cow<'_, str> {
 pub fn describe(key: &[u8]) -> (&'static str, Cow<'_, str>) {
     match OWNERS.get(usize::from(key[0])) {
         None => ("dir", path(key)),
-        Some(kind) if key[0] == FILESET => (kind, String::from_utf8_lossy(&key[1..])),
+        Some(kind) if key[0] >= FILESET => (kind, String::from_utf8_lossy(&key[1..])),
         Some(kind) => (kind, read_number(&key[1..]).unwrap_or_default().to_string().into()),
     }
 }

@@ -33,7 +33,7 @@ use self::stream::Merged;
 use crate::runs::Runs;
 use crate::settings::Settings;
 
-/// Summarises a `files` table by user, group, project, fileset and directory, in one pass.
+/// Summarises a `files` table by user, group, project, fileset, tag and directory, in one pass.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> datafusion::error::Result<()> {

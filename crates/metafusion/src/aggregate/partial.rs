@@ -3,13 +3,13 @@
 use std::ops::RangeInclusive;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::compute::concat_batches;
+use datafusion::arrow::compute::{concat_batches, interleave_record_batch};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::exec_err;
 use datafusion::error::Result;
 
 use super::cells::{self, Cells};
-use super::collect::{Collector, Family};
+use super::collect::{self, Collector, Family};
 use super::key;
 use super::rollup::{Rollup, Shape};
 
@@ -24,16 +24,23 @@ const MAX_OWNER_CELLS: usize = 10_000;
 pub struct Partial {
     shape: Shape,
     collector: Collector,
+    /// The cells of merged remainders. Most have no like, and need never be decoded.
+    inherited: Vec<RecordBatch>,
 }
 
 impl Partial {
     pub(super) fn new(max_depth: usize, shape: Shape) -> Self {
-        Self { collector: Collector::new(max_depth, &shape, None), shape }
+        Self { collector: Collector::new(max_depth, &shape, None), shape, inherited: Vec::new() }
     }
 
     /// The columns of the index.
     pub fn schema(&self) -> SchemaRef {
         self.shape.schema()
+    }
+
+    /// The names of the columns that [`Self::add_files`] reads, if they are there.
+    pub fn columns_read() -> impl Iterator<Item = &'static str> {
+        collect::READ.iter().map(|column| column.name()).chain([collect::TAGS])
     }
 
     /// Adds rows that have the columns and types of the `files` table.
@@ -49,7 +56,8 @@ impl Partial {
         if let Some(owners) = owners {
             self.collector.cells(Family::Owners).absorb(*owners, |key| vec![key.into()])?;
         }
-        self.collector.cells(Family::Directories).merge(&cells)
+        self.inherited.push(cells);
+        Ok(())
     }
 
     /// Gives the finished rows, and the remainder. Every file in `span`, in the byte order of
@@ -73,8 +81,17 @@ impl Partial {
             principals.absorb(owners, key::each_owner).map(|()| None)?
         };
         let (mut rollup, mut parts) = (Rollup::new(self.shape, span), Vec::new());
-        for cells in principals.drain()? {
-            parts.push(rollup.push(Some(&cells?)).await?);
+        let batches = principals.drain()?.chain(self.inherited.into_iter().map(Ok));
+        let batches = batches.collect::<Result<Vec<_>>>()?;
+        let mut order = Vec::new();
+        for (batch, cells) in batches.iter().enumerate() {
+            order.extend(cells::columns(cells).0.iter().enumerate().map(|(row, key)| (key, (batch, row))));
+        }
+        order.sort();
+        for some in order.chunks(cells::BATCH_ROWS) {
+            let places: Vec<_> = some.iter().map(|it| it.1).collect();
+            let cells = interleave_record_batch(&Vec::from_iter(&batches), &places)?;
+            parts.push(rollup.push(Some(&cells)).await?);
         }
         parts.push(rollup.push(None).await?);
         let joined =

@@ -1,0 +1,120 @@
+//! Every kind of pattern as a regular expression, so that two can be found to be the same test.
+
+use std::collections::BTreeSet;
+
+use globset::GlobBuilder;
+use regex::bytes::{Regex, RegexBuilder};
+use regex_syntax::hir::literal::Extractor;
+use regex_syntax::hir::{Hir, HirKind};
+
+const MAX_PATTERN_BYTES: usize = 8192;
+pub const MAX_COMPILED_BYTES: usize = 2 << 20;
+/// A longer clue is hardly rarer, and makes the automaton larger.
+const MAX_CLUE_BYTES: usize = 16;
+
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    pub regex: String,
+    parsed: Hir,
+}
+
+impl Pattern {
+    pub fn regex(regex: &str, ignores_case: bool) -> Result<Self, String> {
+        if regex.len() > MAX_PATTERN_BYTES {
+            return Err(format!("the pattern is over {MAX_PATTERN_BYTES} bytes"));
+        }
+        let regex = if ignores_case { format!("(?i){regex}") } else { regex.into() };
+        let parsed = regex_syntax::ParserBuilder::new().utf8(false).build().parse(&regex);
+        // The last line has the cause, after a drawing of where it is.
+        let cause = |cause: regex_syntax::Error| cause.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+        Ok(Self { parsed: parsed.map_err(|it| format!("bad regex: {}", cause(it)))?, regex })
+    }
+
+    pub fn contains(text: &str, ignores_case: bool) -> Result<Self, String> {
+        Self::regex(&regex::escape(text), ignores_case)
+    }
+
+    /// As in `.gitignore`, a glob that does not start with a slash matches at any depth.
+    pub fn glob(glob: &str, ignores_case: bool, is_for_paths: bool) -> Result<Self, String> {
+        const ANY_DIRECTORY: &str = "^(?:/?|.*/)";
+        if glob.len() > 1 && glob.ends_with('/') {
+            return Err(format!("no path ends in a slash; for all that is below, write {glob}**"));
+        }
+        let glob = if glob.starts_with('/') || glob.starts_with("**/") { glob.into() } else { format!("**/{glob}") };
+        let glob = GlobBuilder::new(&glob).literal_separator(true).empty_alternates(true).build();
+        let glob = glob.map_err(|cause| format!("bad glob: {}", cause.kind()))?;
+        // What matches anything is cut from both ends, as it is from a LIKE.
+        let regex = glob.regex().trim_start_matches("(?-u)");
+        let regex = regex.strip_suffix("/.*$").map_or(regex.into(), |rest| format!("{rest}/"));
+        let regex = match regex.strip_prefix(ANY_DIRECTORY) {
+            Some(rest) if let Some(rest) = rest.strip_prefix("[^/]*") => rest.into(),
+            Some(rest) if is_for_paths && !rest.starts_with(['[', '(', '/', '.', '$']) => format!("/{rest}"),
+            _ => regex,
+        };
+        Self::regex(&format!("(?s-u){regex}"), ignores_case)
+    }
+
+    /// SQL's `LIKE`, with a backslash to escape.
+    pub fn like(like: &str, ignores_case: bool) -> Option<Self> {
+        let (mut parts, mut characters) = (Vec::new(), like.chars());
+        while let Some(character) = characters.next() {
+            parts.push(match character {
+                '%' => ".*".into(),
+                '_' => ".".into(),
+                '\\' => regex::escape(&characters.next().filter(|it| "%_\\".contains(*it))?.to_string()),
+                plain => regex::escape(&plain.to_string()),
+            });
+        }
+        let first = parts.iter().position(|it| it != ".*")?;
+        let last = parts.iter().rposition(|it| it != ".*")?;
+        let (start, end) = (if first == 0 { "^" } else { "" }, if last + 1 == parts.len() { "$" } else { "" });
+        Self::regex(&format!("(?s){start}{}{end}", parts[first..=last].concat()), ignores_case).ok()
+    }
+
+    pub fn compile(&self) -> Result<Regex, String> {
+        RegexBuilder::new(&self.regex).size_limit(MAX_COMPILED_BYTES).build().map_err(|it| it.to_string())
+    }
+
+    /// The same for two sets of patterns only if the same texts match one of each set.
+    pub fn fingerprint<'a>(column: &str, patterns: impl IntoIterator<Item = &'a Self>) -> String {
+        let alternatives = patterns.into_iter().flat_map(|it| match it.parsed.kind() {
+            HirKind::Alternation(alternatives) => alternatives,
+            _ => std::slice::from_ref(&it.parsed),
+        });
+        let alternatives: BTreeSet<_> = alternatives.map(Hir::to_string).collect();
+        blake3::hash(format!("{column:?}{alternatives:?}").as_bytes()).to_hex()[..32].into()
+    }
+
+    /// Texts in lower case, of which each match holds one. `None` if there are no useful ones.
+    pub fn clues(&self) -> Option<Vec<Vec<u8>>> {
+        clues(&self.parsed).filter(|clues| shortest(clues) >= 2)
+    }
+}
+
+fn shortest(clues: &[Vec<u8>]) -> usize {
+    clues.iter().map(Vec::len).min().unwrap_or(0)
+}
+
+fn clues(pattern: &Hir) -> Option<Vec<Vec<u8>>> {
+    let starts = |pattern: &Hir| {
+        let starts = Extractor::new().limit_literal_len(MAX_CLUE_BYTES).limit_total(256).limit_class(4).extract(pattern);
+        let lower: BTreeSet<_> = starts.literals()?.iter().map(|it| it.as_bytes().to_ascii_lowercase()).collect();
+        Some(Vec::from_iter(lower))
+    };
+    let inner = match pattern.kind() {
+        HirKind::Literal(text) => {
+            // The end of a long literal tells paths apart better than its start.
+            return Some(vec![text.0[text.0.len().saturating_sub(MAX_CLUE_BYTES)..].to_ascii_lowercase()]);
+        }
+        HirKind::Capture(group) => clues(&group.sub),
+        HirKind::Repetition(repeat) if repeat.min > 0 => clues(&repeat.sub),
+        HirKind::Alternation(parts) => Some(parts.iter().map(clues).collect::<Option<Vec<_>>>()?.concat()),
+        HirKind::Concat(parts) => {
+            let from = |at: usize| starts(&Hir::concat(parts[at..].iter().take(MAX_CLUE_BYTES).cloned().collect()));
+            let all = (0..parts.len().min(64)).flat_map(|at| [clues(&parts[at]), from(at)]);
+            all.flatten().max_by_key(|it| (shortest(it), usize::MAX - it.len()))
+        }
+        _ => None,
+    };
+    inner.or_else(|| starts(pattern))
+}
