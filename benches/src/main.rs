@@ -3,6 +3,7 @@
 mod aggregate;
 mod bare;
 mod inputs;
+mod jobs;
 mod library;
 mod live;
 mod lustre;
@@ -37,6 +38,8 @@ enum Command {
     Snapshot(snapshot::Settings),
     /// Time tagging and queries on tags, and print a Markdown table
     Tags(tags::Settings),
+    /// Time find and du beside GNU's, and print a Markdown table
+    Jobs(jobs::Settings),
     /// Measure each sketch's error, size and speed, and print an SVG picture
     Sketches,
     /// Print a CSV listing of 2,000 users' files, in directories at depth 3
@@ -79,6 +82,7 @@ fn main() -> Result<()> {
         Command::Aggregate(settings) => aggregate::run(&settings),
         Command::Snapshot(settings) => snapshot::run(&settings),
         Command::Tags(settings) => tags::run(&settings),
+        Command::Jobs(settings) => jobs::run(&settings),
         Command::Sketches => sketches::run(),
         Command::MakeHomes { rows, directories, scattered } => {
             inputs::homes(rows, directories, scattered)

@@ -32,7 +32,10 @@ fn plant(listing: &Path, copy: &Path) -> Result<Vec<String>> {
         let ending = PLANTED.iter().find(|it| fastrand::u32(..it.1) == 0).map_or("", |it| it.0);
         writeln!(out, "{}{ending}\"", line.strip_suffix('"').ok_or("a path is not quoted")?)?;
         let name = line.rsplit('/').next().unwrap_or_default().trim_end_matches('"');
-        if fastrand::u32(..1000) == 0 && name.len() > 5 && name.chars().all(|it| it.is_ascii_alphanumeric() || "._-".contains(it)) {
+        if fastrand::u32(..1000) == 0
+            && name.len() > 5
+            && name.chars().all(|it| it.is_ascii_alphanumeric() || "._-".contains(it))
+        {
             names.push(name.into());
         }
     }
@@ -62,26 +65,46 @@ fn rules(names: &[String]) -> Result<String> {
 pub fn run(settings: &Settings) -> Result<()> {
     let (scratch, runs) = (tempfile::tempdir()?, settings.runs.into());
     let (folder, threads) = (scratch.path(), settings.threads.to_string());
-    std::fs::write(folder.join("rules.toml"), rules(&plant(&settings.listing, &folder.join("files.csv"))?)?)?;
+    std::fs::write(
+        folder.join("rules.toml"),
+        rules(&plant(&settings.listing, &folder.join("files.csv"))?)?,
+    )?;
     let own_program = std::env::current_exe()?.with_file_name("metafusion");
     let program = |arguments: &[&str]| {
         let mut command = Command::new(&own_program);
-        command.current_dir(folder).args(arguments).args(["--format", "csv", "--threads", &threads]);
+        command.current_dir(folder).args(arguments).args([
+            "--format",
+            "csv",
+            "--threads",
+            &threads,
+        ]);
         Contender { command, own_clock: None }
     };
     let stores = ["plain", "tagged"];
-    let mut creators = stores.map(|it| program(&["snapshot", "create", it, "--listing", "files.csv", "--layout", "icicle"]));
+    let mut creators = stores.map(|it| {
+        program(&["snapshot", "create", it, "--listing", "files.csv", "--layout", "icicle"])
+    });
     creators[1].command.args(["--rules", "rules.toml"]);
-    let remove = |turn: usize| Some(folder.join(stores[turn])).filter(|it| it.exists()).map_or(Ok(()), std::fs::remove_dir_all);
+    let remove = |turn: usize| {
+        Some(folder.join(stores[turn]))
+            .filter(|it| it.exists())
+            .map_or(Ok(()), std::fs::remove_dir_all)
+    };
     let measured = compare(&mut creators, runs, |turn| Ok(remove(turn)?))?;
     let bytes = bytes_in(&folder.join("tagged"))? as f64 / bytes_in(&folder.join("plain"))? as f64;
     let time = measured[1].seconds / measured[0].seconds;
     println!("| Work | Time | Memory | |\n|---|--:|--:|---|");
     print_row("`snapshot create`", measured[0], "");
-    print_row("with 1,000 rules", measured[1], &format!("{time:.2} times as long, {bytes:.3} times as large"));
+    print_row(
+        "with 1,000 rules",
+        measured[1],
+        &format!("{time:.2} times as long, {bytes:.3} times as large"),
+    );
 
     let stored = [files_in(&folder.join("plain"))?, files_in(&folder.join("tagged"))?].concat();
-    for ((ending, rarity), columns) in PLANTED.iter().flat_map(|it| [(it, "count(*)"), (it, "path, size")]) {
+    for ((ending, rarity), columns) in
+        PLANTED.iter().flat_map(|it| [(it, "count(*)"), (it, "path, size")])
+    {
         let query = |table| format!("SELECT {columns} FROM {table} WHERE path LIKE '%{ending}%'");
         let mut peer = Command::new(&settings.duckdb);
         let sql = format!("SET threads = {threads}; {}", query("'plain/files/*.parquet'"));
@@ -89,7 +112,9 @@ pub fn run(settings: &Settings) -> Result<()> {
         let [plain, tagged] = stores.map(|it| program(&["--snapshot", it, "-c", &query("files")]));
         let mut contenders = [tagged, plain, Contender { command: peer, own_clock: None }];
         for cache in ["warm", "cold"] {
-            let measured = compare(&mut contenders, runs, |_| evict(if cache == "cold" { &stored } else { &[] }))?;
+            let measured = compare(&mut contenders, runs, |_| {
+                evict(if cache == "cold" { &stored } else { &[] })
+            })?;
             let [plain, peer] = [1, 2].map(|at| measured[at].seconds / measured[0].seconds);
             let note = format!("untagged {plain:.1} times as long; DuckDB {peer:.1}");
             print_row(&format!("1 in {rarity}, `{columns}`, {cache}"), measured[0], &note);

@@ -10,7 +10,7 @@ use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
 
 use crate::output::Format;
 use crate::source::SourceOptions;
-use crate::{Error, Result, aggregate, diff, publish, snapshot};
+use crate::{Error, Result, aggregate, diff, du, find, manual, publish, report, snapshot, words};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -18,6 +18,9 @@ Examples:
   metafusion --mdt /dev/mapper/mdt0 /dev/mapper/mdt1 -c \"COPY files TO 'files.parquet'\"
   metafusion --listing fs1.list.all.gz --layout gpfs -c 'SELECT fileset, count(*) FROM files GROUP BY 1'
   metafusion snapshot create store --dir /home
+  metafusion find --snapshot store -type f -atime +90 -print0
+  metafusion du --snapshot store --user alice --depth 3
+  metafusion report --snapshot store -o report.html
   metafusion aggregate --gufi /index -o summary.parquet
   metafusion -c \"SELECT lustre_fid2path('[0x200000401:0x1:0x0]', '/dev/mapper/mdt0')\"
 
@@ -48,6 +51,12 @@ pub struct Arguments {
 /// A job that needs no SQL.
 #[derive(Subcommand)]
 pub enum Job {
+    /// List the files that pass some tests, as GNU find and lfs find do
+    Find(find::Arguments),
+    /// Add up bytes and inodes by directory
+    Du(du::Arguments),
+    /// Write a page of charts and tables
+    Report(report::Arguments),
     /// Summarise files by user, group, project, fileset and directory
     Aggregate(aggregate::Arguments),
     /// Keep scans as versions of a store
@@ -57,6 +66,8 @@ pub enum Job {
     Diff(diff::Arguments),
     /// Send a store's files and aggregates to Globus Search, as Icicle's records
     Publish(publish::Arguments),
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 /// The options of every command.
@@ -108,8 +119,12 @@ pub enum Script {
 impl Arguments {
     /// The arguments, and the scripts in the order given. A usage error ends the program.
     pub fn from_command_line() -> (Self, Vec<Script>) {
-        let matches = Self::command().get_matches();
-        let arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let (words, expression) = words::split(std::env::args_os().collect());
+        let matches = Self::command().get_matches_from(words);
+        let mut arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        if let Some(Job::Find(find)) = &mut arguments.job {
+            find.expression = expression;
+        }
         let positions = |name| matches.indices_of(name).into_iter().flatten();
         let texts = positions("command").zip(arguments.command.iter().cloned().map(Script::Text));
         let files = positions("file").zip(arguments.file.iter().cloned().map(Script::File));

@@ -6,6 +6,7 @@ use datafusion::error::DataFusionError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+const WRONG_USAGE: u8 = 2;
 /// What the shell's convention gives a program that SIGINT ended.
 const INTERRUPTED: u8 = 130;
 
@@ -25,6 +26,11 @@ pub enum Error {
     Start(io::Error),
     #[error("cannot read from the terminal: {0}")]
     Terminal(#[from] rustyline::error::ReadlineError),
+    /// The command line is wrong, in a way that shows only once it is used.
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    Refused(String),
     #[error("interrupted")]
     Interrupted,
 }
@@ -47,7 +53,11 @@ impl Error {
             return ExitCode::SUCCESS;
         }
         crate::output::tell(self);
-        if matches!(self, Self::Interrupted) { INTERRUPTED.into() } else { ExitCode::FAILURE }
+        match self {
+            Self::Interrupted => INTERRUPTED.into(),
+            Self::Usage(_) => WRONG_USAGE.into(),
+            _ => ExitCode::FAILURE,
+        }
     }
 }
 

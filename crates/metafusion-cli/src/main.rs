@@ -6,17 +6,23 @@ mod aggregate;
 mod arguments;
 mod copy;
 mod diff;
+mod du;
 mod error;
 mod export;
+mod find;
+mod manual;
 mod memory;
 mod output;
 mod progress;
 mod publish;
+mod report;
 mod session;
 mod shell;
 mod snapshot;
 mod source;
 mod staging;
+mod subject;
+mod words;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -47,11 +53,15 @@ fn main() -> ExitCode {
 
 fn run(mut session: Session, arguments: Arguments, scripts: Vec<Script>) -> Result<ExitCode> {
     arguments.source.source().map_or(Ok(()), |source| session.register(&source))?;
-    let format = session.format;
+    let format = session.format.for_jobs();
     match arguments.job {
         Some(Job::Aggregate(job)) => session.perform(|ctx, bar| job.run(ctx, format, bar))?,
         Some(Job::Snapshot(job)) => job.run(&mut session)?,
         Some(Job::Diff(job)) => session.perform(|ctx, bar| job.run(ctx, format, bar))?,
+        Some(Job::Find(job)) => session.perform(|ctx, bar| job.run(ctx, bar))?,
+        Some(Job::Du(job)) => session.perform(|ctx, bar| job.run(ctx, format, bar))?,
+        Some(Job::Report(job)) => session.perform(|ctx, _| job.run(ctx))?,
+        Some(Job::Manual(job)) => job.run(format)?,
         Some(Job::Publish(job)) => session.perform(|ctx, _| job.run(ctx))?,
         None if scripts.is_empty() && std::io::stdin().is_terminal() => {
             return shell::run(session).map(|()| ExitCode::SUCCESS);

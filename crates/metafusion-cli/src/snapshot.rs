@@ -9,11 +9,11 @@ use datafusion::prelude::SessionContext;
 use indicatif::{HumanBytes, ProgressBar};
 use metafusion_index::{Error as StoreError, Expire, Refresh, Rules, Settings, Store, Version};
 
-use crate::{Error, Result};
 use crate::aggregate::IndexOptions;
 use crate::output::{self, Format, tell};
 use crate::session::Session;
 use crate::source::SourceOptions;
+use crate::{Error, Result};
 
 const WHOLE_OR_PART: [&str; 4] = ["scan_pattern", "sketch", "max_depth", "as_of"];
 
@@ -103,7 +103,7 @@ pub enum Command {
 
 impl Command {
     pub fn run(self, session: &mut Session) -> Result<()> {
-        let format = session.format;
+        let format = session.format.for_jobs();
         let mut last_rules = None;
         loop {
             if let Self::Refresh { store, rules: Some(file), .. } = &self {
@@ -111,9 +111,13 @@ impl Command {
                 let is_first = last_rules.is_none();
                 let state = Some(rules.as_ref().cloned().map_err(ToString::to_string));
                 if std::mem::replace(&mut last_rules, state) != last_rules {
-                    let set = async move |ctx| Ok(Store::open(&ctx, &store)?.set_rules(&rules?).await.map(drop)?);
+                    let set = async move |ctx| {
+                        Ok(Store::open(&ctx, &store)?.set_rules(&rules?).await.map(drop)?)
+                    };
                     match session.perform(|ctx, _| set(ctx)) {
-                        Err(Error::Store(bad @ (StoreError::Rule { .. } | StoreError::Refused(_)))) if !is_first => {
+                        Err(Error::Store(
+                            bad @ (StoreError::Rule { .. } | StoreError::Refused(_)),
+                        )) if !is_first => {
                             tell(format_args!("warning: {bad}; the old rules stay in force"));
                         }
                         other => other?,
@@ -134,7 +138,8 @@ impl Command {
         let open = |store: &str| Store::open(&ctx, store);
         let versions = match self {
             Self::Create { store, rules, index, source } => {
-                let settings = Settings { rules: rules.map(Rules::read).transpose()?, ..index.settings() };
+                let settings =
+                    Settings { rules: rules.map(Rules::read).transpose()?, ..index.settings() };
                 vec![open(&store)?.create(source.required(), settings).await?]
             }
             Self::Rules { store: None, .. } => return output::print_text(Rules::HPC),
@@ -162,7 +167,11 @@ impl Command {
                 let request = source.source().into_iter().fold(request, Refresh::source);
                 let request = scan_pattern.into_iter().fold(request, Refresh::scan_pattern);
                 let (store, started) = (open(&store)?, Utc::now());
-                let version = store.refresh(request.changelog(changelog || follow).new_listings(new_listings || follow)).await?;
+                let version = store
+                    .refresh(
+                        request.changelog(changelog || follow).new_listings(new_listings || follow),
+                    )
+                    .await?;
                 if follow && version.time < started {
                     return Ok(());
                 }

@@ -1,8 +1,8 @@
 //! Output appears whole or not at all: it is written in a hidden folder, and then moved.
 
 use std::fs::{self, File, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
@@ -26,6 +26,16 @@ impl Staging {
 
     pub fn path(&self) -> &Path {
         self.folder.path()
+    }
+
+    /// Adds to a file that only its owner can read.
+    pub fn write_private(&self, name: impl AsRef<Path>, bytes: &[u8]) -> io::Result<()> {
+        File::options()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(self.path().join(name))?
+            .write_all(bytes)
     }
 
     /// Moves what was written into the destination. A file that is replaced keeps its permissions.

@@ -34,7 +34,9 @@ impl Bounds<'_> {
         };
         let data_type = self.schema.field_with_name(name).ok()?.data_type();
         Some(match (self.of, name) {
-            (Of::Directories, "principal") => texts(&|node| Some(format!("dir::{}", node.paths()[side]))),
+            (Of::Directories, "principal") => {
+                texts(&|node| Some(format!("dir::{}", node.paths()[side])))
+            }
             (Of::Directories, "key") => texts(&|node| Some(node.paths()[side].into())),
             (Of::Directories, "kind") => texts(&|_| Some("dir".into())),
             (Of::Tags, "principal") => texts(&|_| Some(["tag::", "tag:;"][side].into())),

@@ -21,7 +21,9 @@ pub fn register(ctx: &SessionContext) {
         TableFunction::register(ctx, name, &["store", "version"], move |arguments| {
             let storage = Storage::open(&arguments.text("store")?, &runtime)?;
             let number = arguments.whole_number("version")?;
-            let [files, index] = wait_for(async { SnapshotTable::both(&storage, storage.version(number).await?).await })?;
+            let [files, index] = wait_for(async {
+                SnapshotTable::both(&storage, storage.version(number).await?).await
+            })?;
             Ok(if is_index { index } else { files })
         });
     }

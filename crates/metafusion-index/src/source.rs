@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 use datafusion::prelude::SessionContext;
+use metafusion::schema::FileColumn;
 use metafusion::{FilesTable, Globs, Gufi, Listing, LustreTable, Table, Walk};
 use serde::{Deserialize, Serialize};
 
@@ -48,15 +49,24 @@ impl Source {
         ctx: &SessionContext,
         globs: Option<&Globs>,
     ) -> Result<Arc<dyn TableProvider>> {
-        let files: FilesTable = match self {
-            Self::Mdt { devices, osts } => {
-                return Ok(Arc::new(
-                    LustreTable::builder(Table::Files, devices).osts(osts).unchecked(),
-                ));
+        if let Self::Snapshot { store, version } = self {
+            return Store::open(ctx, store)?.files(*version).await;
+        }
+        Ok(match self.export()? {
+            Some(files) => Arc::new(globs.cloned().into_iter().fold(files, FilesTable::pruned_by)),
+            None => {
+                let Self::Mdt { devices, osts } = self else {
+                    unreachable!("all others are exports")
+                };
+                Arc::new(LustreTable::builder(Table::Files, devices).osts(osts).unchecked())
             }
-            Self::Snapshot { store, version } => {
-                return Store::open(ctx, store)?.files(*version).await;
-            }
+        })
+    }
+
+    /// The table of any source but MDTs and stores.
+    fn export(&self) -> Result<Option<FilesTable>> {
+        Ok(Some(match self {
+            Self::Mdt { .. } | Self::Snapshot { .. } => return Ok(None),
             Self::Gufi { path, skip_bad_records } => {
                 Gufi::new(path).skip_bad_records(*skip_bad_records).into()
             }
@@ -68,8 +78,20 @@ impl Source {
                 Walk::new(path).one_file_system(*one_file_system).into()
             }
             Self::Bucket { url } => FilesTable::bucket(url),
+        }))
+    }
+
+    /// Whether it has a shared column for files in general. Nothing is read to find out.
+    pub fn knows(&self, column: FileColumn) -> bool {
+        use FileColumn::{
+            Blocks, Fileset, GroupName, IsPrimary, Name, Path, RawPath, SizeSource, UserName,
         };
-        Ok(Arc::new(globs.cloned().into_iter().fold(files, FilesTable::pruned_by)))
+        match (self.export(), self, column) {
+            (.., Path | Name | RawPath | SizeSource | IsPrimary) => true,
+            (Ok(Some(files)), ..) => files.knows(column),
+            (_, Self::Mdt { osts, .. }, Blocks) => !osts.is_empty(),
+            _ => ![UserName, GroupName, Fileset].contains(&column),
+        }
     }
 
     /// Whether it is read from standard input.

@@ -12,15 +12,15 @@ use datafusion::datasource::physical_plan::parquet::DefaultParquetFileReaderFact
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::DataFusionError;
-use datafusion::execution::object_store::ObjectStoreUrl;
-use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Expr, ident, lit, TableProviderFilterPushDown, TableType};
-use datafusion::prelude::SessionContext;
 use datafusion::execution::SessionState;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::functions_nested::expr_fn::array_empty;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType, ident, lit};
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::functions_nested::expr_fn::array_empty;
 use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::prelude::SessionContext;
 use metafusion::extension::stands_alone;
 
 use crate::bounds::{Bounds, Of};
@@ -45,7 +45,8 @@ pub fn whole_file(object: Object) -> PartitionedFile {
 impl SnapshotTable {
     /// The rows of a version, and its index.
     pub async fn both(storage: &Storage, version: Version) -> Result<[Arc<dyn TableProvider>; 2]> {
-        let (schema, book) = (version.schema()?, storage.rule_book(&version.root).await?.map(Arc::new));
+        let (schema, book) =
+            (version.schema()?, storage.rule_book(&version.root).await?.map(Arc::new));
         let index = version.layout.aggregate()?.partial().schema();
         let files = Self { schema, storage: storage.clone(), version, book, is_index: false };
         Ok([Arc::new(files.clone()), Arc::new(Self { schema: index, is_index: true, ..files })])
@@ -95,7 +96,8 @@ impl SnapshotTable {
         let Some(state) = session.as_any().downcast_ref::<SessionState>() else {
             return datafusion::common::plan_err!("re-tag the store, or use a SessionContext");
         };
-        let (ctx, is_tag) = (SessionContext::new_with_state(state.clone()), ident("kind").eq(lit("tag")));
+        let (ctx, is_tag) =
+            (SessionContext::new_with_state(state.clone()), ident("kind").eq(lit("tag")));
         let files = Self { schema: self.version.schema()?, is_index: false, ..self.clone() };
         let tagged = ctx.read_table(Arc::new(files))?.filter(!array_empty(ident(TAGS)))?;
         let fresh = self.version.layout.aggregate()?.max_depth(0).scan(tagged).await?.index;
@@ -105,7 +107,11 @@ impl SnapshotTable {
         all.select(wanted.fields().iter().map(|it| ident(it.name())))?.create_physical_plan().await
     }
 
-    fn pruning(&self, session: &dyn Session, filters: &[Expr]) -> Result<Option<Arc<PruningPredicate>>> {
+    fn pruning(
+        &self,
+        session: &dyn Session,
+        filters: &[Expr],
+    ) -> Result<Option<Arc<PruningPredicate>>> {
         let schema = DFSchema::try_from(Arc::clone(&self.schema))?;
         let filter =
             conjunction(filters.to_vec()).map(|it| session.create_physical_expr(it, &schema));
@@ -114,12 +120,17 @@ impl SnapshotTable {
         }))
     }
 
-    async fn nodes_for(&self, pruning: Option<&PruningPredicate>, tagged: Option<&TaggedScan<'_>>) -> Result<Vec<Node>> {
+    async fn nodes_for(
+        &self,
+        pruning: Option<&PruningPredicate>,
+        tagged: Option<&TaggedScan<'_>>,
+    ) -> Result<Vec<Node>> {
         let choose = |nodes: &mut Vec<Node>| {
             nodes.retain(|node| tagged.is_none_or(|it| it.may_match(node)));
             if let Some(pruning) = pruning {
                 let of = if self.is_index { Of::Directories } else { Of::Files };
-                let mut may_match = pruning.prune(&Bounds { schema: &self.schema, of, nodes })?.into_iter();
+                let mut may_match =
+                    pruning.prune(&Bounds { schema: &self.schema, of, nodes })?.into_iter();
                 nodes.retain(|_| may_match.next().unwrap_or(true));
             }
             Ok(())
@@ -129,7 +140,11 @@ impl SnapshotTable {
 
     /// Whether the filters let through any row of a tag.
     fn wants_tags(&self, pruning: Option<&PruningPredicate>) -> Result<bool> {
-        let bounds = Bounds { schema: &self.schema, of: Of::Tags, nodes: std::slice::from_ref(&self.version.root) };
+        let bounds = Bounds {
+            schema: &self.schema,
+            of: Of::Tags,
+            nodes: std::slice::from_ref(&self.version.root),
+        };
         Ok(pruning.map(|it| it.prune(&bounds)).transpose()?.is_none_or(|it| it[0]))
     }
 }
@@ -164,7 +179,8 @@ impl TableProvider for SnapshotTable {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
         let (root, output) = (&self.version.root, project_schema(&self.schema, projection)?);
-        let tagged = self.book().and_then(|book| TaggedScan::new(self, book, session, &output, filters));
+        let tagged =
+            self.book().and_then(|book| TaggedScan::new(self, book, session, &output, filters));
         if let Some(count) = tagged.as_ref().map(|it| it.count(root)).transpose()?.flatten() {
             return Ok(count);
         }
@@ -186,4 +202,3 @@ impl TableProvider for SnapshotTable {
         self.read(session, files(tree::bodies(leaves)), projection, Some(rows), limit)
     }
 }
-

@@ -110,8 +110,14 @@ impl Version {
 
     /// The columns of its rows, with the tags if it has rules.
     pub(crate) fn schema(&self) -> Result<SchemaRef> {
-        let (schema, has_rules) = (self.layout.schema()?, self.root.attachments.contains_key(RuleBook::NAME));
+        let (schema, has_rules) =
+            (self.layout.schema()?, self.root.attachments.contains_key(RuleBook::NAME));
         Ok(if has_rules { with_tags(&schema) } else { schema })
+    }
+
+    /// The most components that a directory in its index has.
+    pub fn max_depth(&self) -> usize {
+        self.layout.max_depth
     }
 
     /// The time from which its sketches measure ages.

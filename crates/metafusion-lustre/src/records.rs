@@ -125,6 +125,8 @@ pub struct InodeRow {
     pub role: Role,
     pub has_fid: bool,
     pub has_link: bool,
+    /// Whether it is a directory whose entries another system has.
+    pub is_foreign: bool,
     /// Whether it should have names that its link attribute does not give.
     pub lacks_names: bool,
 }
@@ -148,6 +150,7 @@ impl InodeRow {
             role: Role::Ordinary,
             has_fid: true,
             has_link: false,
+            is_foreign: false,
             lacks_names: false,
         }
     }
@@ -281,6 +284,7 @@ pub struct Details {
     pub hsm: Option<Hsm>,
     /// `None` unless it is a file with a layout.
     pub mirror_count: Option<u32>,
+    pub mirror_state: u8,
     pub components: Range<usize>,
     pub objects: Range<usize>,
 }

@@ -39,8 +39,8 @@ pub trait Source: fmt::Display + Send + Sync + 'static {
         Vec::new()
     }
 
-    /// Whether `fid` is known, so that rows may be hard links to one inode.
-    fn has_inodes(&self) -> bool;
+    /// Whether its rows can have a value in a shared column, other than those of the path.
+    fn knows(&self, column: metafusion_schema::FileColumn) -> bool;
 
     /// Whether a [`Scope`] saves it work.
     fn can_prune(&self) -> bool;

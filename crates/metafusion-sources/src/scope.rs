@@ -8,6 +8,7 @@ use crate::Globs;
 pub struct Scope {
     texts: Option<Wanted>,
     globs: Option<Globs>,
+    max_depth: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,7 +20,10 @@ struct Wanted {
 impl Scope {
     /// These paths, and those that start with these texts.
     pub fn new(exact: BTreeSet<String>, prefixes: BTreeSet<String>) -> Self {
-        Self { texts: (!prefixes.contains("/")).then_some(Wanted { exact, prefixes }), globs: None }
+        Self {
+            texts: (!prefixes.contains("/")).then_some(Wanted { exact, prefixes }),
+            ..Self::default()
+        }
     }
 
     /// Those of its paths that also match `globs`.
@@ -28,9 +32,15 @@ impl Scope {
         Self { globs, ..self }
     }
 
+    /// Those of its paths that have at most this many components.
+    #[must_use]
+    pub fn down_to(self, max_depth: Option<usize>) -> Self {
+        Self { max_depth, ..self }
+    }
+
     /// Whether every path is wanted.
     pub fn is_everything(&self) -> bool {
-        self.texts.is_none() && self.globs.is_none()
+        self.texts.is_none() && self.globs.is_none() && self.max_depth.is_none()
     }
 
     /// Whether a path is wanted.
@@ -52,7 +62,10 @@ impl Scope {
         };
         let has_text = self.has_text(directory)
             || self.texts.iter().any(|it| any_below(&it.exact) || any_below(&it.prefixes));
-        has_text && self.globs.as_ref().is_none_or(|globs| globs.reaches_into(directory))
+        let is_shallow = self.max_depth.is_none_or(|most| directory.matches('/').count() <= most);
+        has_text
+            && is_shallow
+            && self.globs.as_ref().is_none_or(|globs| globs.reaches_into(directory))
     }
 
     /// The longest text that every wanted path starts with.

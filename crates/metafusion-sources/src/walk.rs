@@ -43,8 +43,8 @@ impl Source for Walk {
         vec![DEVICE_COLUMN.into()]
     }
 
-    fn has_inodes(&self) -> bool {
-        true
+    fn knows(&self, column: metafusion_schema::FileColumn) -> bool {
+        crate::is_from_stat(column)
     }
 
     fn can_prune(&self) -> bool {

@@ -32,6 +32,7 @@ mod explain;
 pub mod extension;
 mod files;
 mod findings;
+mod functions;
 mod lustre;
 mod memory;
 mod quantile;
@@ -57,6 +58,7 @@ pub use self::aggregate::{AgeBands, AgeBy, Aggregate, Aggregated, Partial, Remai
 use self::error::to_datafusion;
 pub use self::error::{Error, cause};
 pub use self::files::FilesTable;
+pub use self::functions::{Fnmatch, Owners, readable_size};
 pub use self::lustre::{LustreTable, LustreTableBuilder, SequentialTable};
 use self::settings::Settings;
 
@@ -73,6 +75,7 @@ pub fn register(ctx: &SessionContext) {
     }
     lustre::register(ctx);
     files::register(ctx);
+    functions::register(ctx);
     quantile::register(ctx);
     let mut state = state.write();
     // It only adds to a list, which cannot fail.

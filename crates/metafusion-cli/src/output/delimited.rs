@@ -18,7 +18,7 @@ pub fn opening(schema: &Schema, format: Format) -> Vec<u8> {
             out.push(b'\n');
         }
         Format::Json => out.push(b'['),
-        Format::Ndjson | Format::Table => {}
+        Format::Ndjson | Format::Table | Format::Readable => {}
     }
     out
 }
@@ -57,7 +57,7 @@ pub fn rows(batch: &RecordBatch, format: Format) -> Result<Vec<u8>> {
         // A blank line would be passed over by most readers.
         Format::Csv => (b"\n", if cells.len() == 1 { b"\"\"" } else { b"" }),
         Format::Json => (b"}", b"null"),
-        Format::Ndjson | Format::Table => (b"}\n", b"null"),
+        Format::Ndjson | Format::Table | Format::Readable => (b"}\n", b"null"),
     };
     let mut out = Vec::new();
     for row in 0..batch.num_rows() {

@@ -16,6 +16,7 @@ use futures::{StreamExt, TryStreamExt};
 use indicatif::ProgressBar;
 
 use self::table::TablePrinter;
+pub use self::table::printable;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -29,17 +30,31 @@ pub enum Format {
     Json,
     /// One object on each line
     Ndjson,
+    /// A table in which our own columns have readable sizes, and names for ids.
+    #[value(skip)]
+    Readable,
+}
+
+impl Format {
+    /// The format of a job's result. In one from SQL, the user decides what each column shows.
+    pub fn for_jobs(self) -> Self {
+        if self == Self::Table { Self::Readable } else { self }
+    }
+
+    fn is_table(self) -> bool {
+        matches!(self, Self::Table | Self::Readable)
+    }
 }
 
 /// Writes a line to standard error. It may hold names from a disk, which must not steer the
 /// terminal.
 pub fn tell(message: impl Display) {
     let lines: Vec<_> =
-        message.to_string().lines().map(|line| table::printable(line).into_owned()).collect();
+        message.to_string().lines().map(|line| printable(line).into_owned()).collect();
     let _ = writeln!(io::stderr(), "metafusion: {}", lines.join("\n"));
 }
 
-fn to_standard_output(text: &[u8], bar: &ProgressBar) -> Result<()> {
+pub fn to_standard_output(text: &[u8], bar: &ProgressBar) -> Result<()> {
     let mut out = io::stdout().lock();
     if !text.is_empty() && out.is_terminal() {
         bar.finish_and_clear();
@@ -58,13 +73,18 @@ pub async fn print(
 
 /// Prints a few rows that need no plan.
 pub fn print_batch(rows: &RecordBatch, format: Format, bar: &ProgressBar) -> Result<()> {
-    let text = if format == Format::Table {
-        let mut printer = TablePrinter::new(rows.schema_ref());
+    let text = if format.is_table() {
+        let mut printer = TablePrinter::new(rows.schema_ref(), format);
         [printer.add(rows)?, printer.finish()].concat().into_bytes()
     } else {
         let (opening, text) =
             (delimited::opening(rows.schema_ref(), format), delimited::rows(rows, format)?);
-        [&opening, delimited::as_first(&text, format), delimited::closing(format)].concat()
+        [
+            &opening[..],
+            if text.is_empty() { &[] } else { delimited::as_first(&text, format) },
+            delimited::closing(format),
+        ]
+        .concat()
     };
     to_standard_output(&text, bar)
 }
@@ -77,8 +97,8 @@ pub async fn write_with(
     mut write: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
     let (schema, threads) = (batches.schema(), ctx.state_ref().read().config().target_partitions());
-    if format == Format::Table {
-        let mut printer = TablePrinter::new(&schema);
+    if format.is_table() {
+        let mut printer = TablePrinter::new(&schema, format);
         while let Some(batch) = batches.try_next().await? {
             write(printer.add(&batch)?.as_bytes())?;
         }

@@ -6,22 +6,61 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::error::Result;
+use metafusion::{Owners, readable_size};
 use unicode_width::UnicodeWidthStr;
 
+use super::Format;
+
 const ROWS_BEFORE_PRINTING: usize = 1000;
+
+#[derive(Clone, Copy)]
+enum Meaning {
+    Plain,
+    Bytes,
+    Id(Owners),
+}
+
+impl Meaning {
+    fn of(column: &str, format: Format) -> Self {
+        match column {
+            _ if format != Format::Readable || column.ends_with("unknown") => Self::Plain,
+            "uid" => Self::Id(Owners::Users),
+            "gid" => Self::Id(Owners::Groups),
+            _ if column.ends_with("bytes")
+                || ["size_", "allocated"].iter().any(|it| column.starts_with(it)) =>
+            {
+                Self::Bytes
+            }
+            _ => Self::Plain,
+        }
+    }
+
+    fn show(self, value: String) -> String {
+        match self {
+            Self::Plain => value,
+            Self::Bytes => value.parse().map_or(value, readable_size),
+            Self::Id(owners) => value
+                .parse()
+                .ok()
+                .and_then(|id| owners.name(id))
+                .map_or(value, |name| name.to_string()),
+        }
+    }
+}
 
 pub struct TablePrinter {
     /// The header and the rows that are not yet printed.
     held: Vec<Vec<String>>,
     widths: Vec<usize>,
     is_numeric: Vec<bool>,
+    meanings: Vec<Meaning>,
     /// A query plan is laid out in lines. Elsewhere a line break is part of a name.
     is_plan: bool,
     has_begun: bool,
 }
 
 impl TablePrinter {
-    pub fn new(schema: &Schema) -> Self {
+    pub fn new(schema: &Schema, format: Format) -> Self {
         let header: Vec<String> =
             schema.fields().iter().map(|field| printable(field.name()).into()).collect();
         Self {
@@ -31,6 +70,7 @@ impl TablePrinter {
                 .iter()
                 .map(|field| field.data_type().is_numeric())
                 .collect(),
+            meanings: header.iter().map(|name| Meaning::of(name, format)).collect(),
             is_plan: header == ["plan_type", "plan"],
             has_begun: false,
             held: vec![header],
@@ -44,16 +84,19 @@ impl TablePrinter {
             batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options));
         let columns = columns.collect::<Result<Vec<_>, _>>()?;
         for row in 0..batch.num_rows() {
-            let cells = columns.iter().map(|column| column.value(row).to_string());
+            let cells = columns
+                .iter()
+                .zip(&self.meanings)
+                .map(|(column, meaning)| meaning.show(column.value(row).to_string()));
+            let cells: Vec<_> = cells.collect();
             if self.is_plan {
-                let cells: Vec<_> = cells.collect();
                 for line in 0..cells.iter().map(|cell| cell.lines().count()).max().unwrap_or(0) {
                     self.hold(
                         cells.iter().map(|cell| cell.lines().nth(line).unwrap_or_default().into()),
                     );
                 }
             } else {
-                self.hold(cells);
+                self.hold(cells.into_iter());
             }
         }
         Ok(if self.has_begun || self.held.len() > ROWS_BEFORE_PRINTING {

@@ -1,10 +1,16 @@
 //! The program, run as a user runs it.
 
 mod aggregate;
+mod du;
+mod faults;
+mod find;
+mod follow;
+mod jobs;
 mod program;
 mod s3;
 mod snapshots;
 mod sources;
+mod tree;
 
 use std::io::Write;
 use std::process::{Child, Command, Stdio};
@@ -36,10 +42,16 @@ fn outcome_of(command: &mut Command, input: &str) -> Outcome {
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
     let output = child.wait_with_output().unwrap();
     let [stdout, stderr] =
-        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     Outcome { status: output.status.code().unwrap(), stdout, stderr }
 }
 
 fn run(arguments: &[&str]) -> Outcome {
     run_with_input(arguments, "")
+}
+
+#[track_caller]
+fn succeeded(outcome: Outcome) -> String {
+    assert_eq!(outcome.status, 0, "{}", outcome.stderr);
+    outcome.stdout
 }

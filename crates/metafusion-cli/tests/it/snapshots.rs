@@ -6,15 +6,9 @@ use std::time::{Duration, Instant};
 use metafusion_testkit::repository;
 
 use crate::s3::S3;
-use crate::{Outcome, outcome_of, program, run, run_with_input, start};
+use crate::{outcome_of, program, run, run_with_input, start, succeeded};
 
 const LAYOUT: &str = "inode,uid,size,mtime,path";
-
-#[track_caller]
-fn succeeded(outcome: Outcome) -> String {
-    assert_eq!(outcome.status, 0, "{}", outcome.stderr);
-    outcome.stdout
-}
 
 fn listing(files: u32, size: u32) -> String {
     (0..files).map(|at| format!("{at},{},{size},{at},/d{}/f{at}\n", at % 5, at % 30)).collect()

@@ -44,9 +44,12 @@ impl Store {
             let (store, key) = object_store(location, &self.ctx.runtime_env())?;
             let top = &location[..location.len() - key.len()];
             let prefix = object_store::path::Path::parse(key).map_err(|it| failed(&it))?;
-            let objects: Vec<_> = store.list(Some(&prefix)).try_collect().await.map_err(|it| failed(&it))?;
+            let objects: Vec<_> =
+                store.list(Some(&prefix)).try_collect().await.map_err(|it| failed(&it))?;
             let is_listing = |it: &object_store::ObjectMeta| {
-                it.location.prefix_match(&prefix).is_some_and(|mut it| !it.any(|part| LocalFiles::is_aside(part.as_ref())))
+                it.location
+                    .prefix_match(&prefix)
+                    .is_some_and(|mut it| !it.any(|part| LocalFiles::is_aside(part.as_ref())))
             };
             let arrival = |it: object_store::ObjectMeta| Arrival {
                 modified_micros: it.last_modified.timestamp_micros(),
@@ -58,7 +61,11 @@ impl Store {
         let arrival = |location: String| {
             let metadata = std::fs::metadata(&location)?;
             let modified = metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
-            Ok(Arrival { modified_micros: modified.as_micros() as i64, location, bytes: metadata.len() })
+            Ok(Arrival {
+                modified_micros: modified.as_micros() as i64,
+                location,
+                bytes: metadata.len(),
+            })
         };
         let found = LocalFiles.list(location).and_then(|it| it.into_iter().map(arrival).collect());
         found.map(Some).map_err(|it: std::io::Error| failed(&it))
@@ -68,8 +75,12 @@ impl Store {
     /// files, it gives `base`.
     pub(super) async fn follow_listings(&self, base: &Version, source: &Source) -> Result<Version> {
         let (time, mut present) = (Utc::now(), self.arrivals(source).await?);
-        let (Some(present), Source::Listing { layout, skip_bad_records, .. }) = (&mut present, source) else {
-            return Err(Error::refused(format!("only a folder or a bucket of listings gets new files, and the source is {source}")));
+        let (Some(present), Source::Listing { layout, skip_bad_records, .. }) =
+            (&mut present, source)
+        else {
+            return Err(Error::refused(format!(
+                "only a folder or a bucket of listings gets new files, and the source is {source}"
+            )));
         };
         let read: BTreeSet<Arrival> = match base.root.attachments.get(READ) {
             Some(object) => self.storage.read_json(object).await?,
@@ -81,10 +92,16 @@ impl Store {
         }
         let uploads = Uploads::new(self.storage.clone(), []);
         let write = async {
-            let (mut editor, mut rows_scanned, mut last) = (self.editor(&uploads, base).await?, 0, None);
+            let (mut editor, mut rows_scanned, mut last) =
+                (self.editor(&uploads, base).await?, 0, None);
             for Arrival { location, .. } in present.difference(&read) {
-                let (location, layout, skip_bad_records) = (location.clone(), layout.clone(), *skip_bad_records);
-                let scanner = Scanner::new(&self.ctx, Source::Listing { location, layout, skip_bad_records }, true)?;
+                let (location, layout, skip_bad_records) =
+                    (location.clone(), layout.clone(), *skip_bad_records);
+                let scanner = Scanner::new(
+                    &self.ctx,
+                    Source::Listing { location, layout, skip_bad_records },
+                    true,
+                )?;
                 rows_scanned += self.add_listing(&mut editor, &scanner, base).await?;
                 last = Some(scanner.report());
             }
@@ -109,7 +126,12 @@ impl Store {
         self.conclude(Some(base), &uploads, write.await).await
     }
 
-    async fn add_listing(&self, editor: &mut Editor<'_>, scanner: &Scanner, base: &Version) -> Result<u64> {
+    async fn add_listing(
+        &self,
+        editor: &mut Editor<'_>,
+        scanner: &Scanner,
+        base: &Version,
+    ) -> Result<u64> {
         let mut scan = scanner.scan(None).await?;
         if Layout::columns_of(&scan.schema) != base.layout.columns {
             return Err(Error::refused("the columns of a store change only in a whole scan"));
@@ -126,12 +148,21 @@ impl Store {
             if new.num_rows() == 0 {
                 return Ok(scan.count);
             }
-            let first_from = |path: &str| Some(rows_before(&new, path)).filter(|&at| at < new.num_rows()).map(|at| keys(&new).value(at));
-            let may_hold = |node: &Node| first_from(node.paths()[0]).is_some_and(|it| it <= node.paths()[1]);
-            let mut leaves = self.storage.rows_of(tree::bodies(self.storage.leaves(&editor.root, may_hold).await?));
+            let first_from = |path: &str| {
+                Some(rows_before(&new, path))
+                    .filter(|&at| at < new.num_rows())
+                    .map(|at| keys(&new).value(at))
+            };
+            let may_hold =
+                |node: &Node| first_from(node.paths()[0]).is_some_and(|it| it <= node.paths()[1]);
+            let mut leaves = self
+                .storage
+                .rows_of(tree::bodies(self.storage.leaves(&editor.root, may_hold).await?));
             let mut replaced = Vec::new();
             while let Some(old) = leaves.try_next().await? {
-                replaced.push(retain(&old, |at| first_from(keys(&old).value(at)) == Some(keys(&old).value(at)))?);
+                replaced.push(retain(&old, |at| {
+                    first_from(keys(&old).value(at)) == Some(keys(&old).value(at))
+                })?);
             }
             let mut round = Round::new(&scan.schema);
             round.add([concat_batches(&scan.schema, &replaced)?, new.clone()]);
@@ -145,7 +176,8 @@ impl Arrival {
     /// Half of a last line could pass for a row. An object appears whole.
     fn may_still_grow(&self) -> bool {
         const QUIET_MICROS: i64 = 2_000_000;
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as i64;
+        let now =
+            SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as i64;
         !self.location.contains("://") && (now - self.modified_micros).abs() < QUIET_MICROS
     }
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::compute::interleave_record_batch;
+use datafusion::arrow::datatypes::SchemaRef;
 
 use crate::compare::{align, keys, rows_before, take_first};
 use crate::log::Changes;
@@ -49,18 +49,32 @@ pub struct Editor<'a> {
 }
 
 impl Store {
-    pub(crate) async fn editor<'a>(&'a self, uploads: &'a Arc<Uploads>, base: &'a Version) -> Result<Editor<'a>> {
+    pub(crate) async fn editor<'a>(
+        &'a self,
+        uploads: &'a Arc<Uploads>,
+        base: &'a Version,
+    ) -> Result<Editor<'a>> {
         let (book, schema) = (self.storage.rule_book(&base.root).await?, base.layout.schema()?);
-        let tagging = book.map(|book| Tagging::new(&book, None, &schema, &self.ctx.state())).transpose()?;
+        let tagging =
+            book.map(|book| Tagging::new(&book, None, &schema, &self.ctx.state())).transpose()?;
         let round_rows = ROUND_BATCHES * self.batch_rows();
-        Ok(Editor { root: base.root.clone(), rounds: 0, round_rows, tagging, store: self, uploads, base })
+        Ok(Editor {
+            root: base.root.clone(),
+            rounds: 0,
+            round_rows,
+            tagging,
+            store: self,
+            uploads,
+            base,
+        })
     }
 }
 
 impl Editor<'_> {
     pub async fn apply(&mut self, edits: Edits) -> Result<()> {
         let leaf_rows = tree::leaf_rows(self.base.root.rows, self.store.batch_rows());
-        let builder = self.store.builder(self.uploads, &self.base.layout, self.tagging.clone(), true)?;
+        let builder =
+            self.store.builder(self.uploads, &self.base.layout, self.tagging.clone(), true)?;
         self.root = apply(&self.store.storage, &self.root, edits, leaf_rows, builder).await?;
         self.root.attachments = self.base.root.attachments.clone();
         self.rounds += 1;

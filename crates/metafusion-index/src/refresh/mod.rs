@@ -119,7 +119,14 @@ impl Store {
     /// Makes a new version from a new scan. What cannot be read keeps its old rows.
     pub async fn refresh(&self, request: Refresh) -> Result<Version> {
         let (time, base) = (Utc::now(), self.version(None).await?);
-        let Refresh { source, scan_patterns, follows_changelog, takes_new_listings, allows_empty, settings } = request;
+        let Refresh {
+            source,
+            scan_patterns,
+            follows_changelog,
+            takes_new_listings,
+            allows_empty,
+            settings,
+        } = request;
         let globs = (!scan_patterns.is_empty()).then(|| Globs::new(&scan_patterns));
         let globs = globs.transpose().map_err(Error::refused)?;
         if globs.is_some() && settings != Settings::default() {
@@ -127,8 +134,12 @@ impl Store {
                 "the index's settings can change only in a refresh without scan patterns",
             ));
         }
-        if (follows_changelog || takes_new_listings) && (globs.is_some() || settings != Settings::default()) {
-            return Err(Error::refused("only what is new is read, so there can be no scan patterns or settings"));
+        if (follows_changelog || takes_new_listings)
+            && (globs.is_some() || settings != Settings::default())
+        {
+            return Err(Error::refused(
+                "only what is new is read, so there can be no scan patterns or settings",
+            ));
         }
         let named = source.clone().unwrap_or_else(|| base.source.clone()).absolute()?;
         if takes_new_listings && !(follows_changelog && matches!(named, Source::Mdt { .. })) {
@@ -167,8 +178,9 @@ impl Store {
                 Uploads::new(self.storage.clone(), old.iter().flat_map(Node::objects).cloned());
             let layout = self.layout(&scan, Some(&base.layout), &settings)?;
             let write = async {
-                let root =
-                    self.rebuild(&uploads, &layout, extras, &mut scan, &tree::leaves_among(old)).await?;
+                let root = self
+                    .rebuild(&uploads, &layout, extras, &mut scan, &tree::leaves_among(old))
+                    .await?;
                 let changes = self
                     .storage
                     .changes_to(&base, self.storage.leaves(&root, |_| true).await?)
@@ -201,12 +213,20 @@ impl Store {
     }
 
     /// Fails, before any scan, for a rule that does not fit the source.
-    async fn extras(&self, scanner: &Scanner, base: Option<&Version>, settings: &Settings) -> Result<Extras> {
+    async fn extras(
+        &self,
+        scanner: &Scanner,
+        base: Option<&Version>,
+        settings: &Settings,
+    ) -> Result<Extras> {
         let (mut extras, rules) = (Extras::default(), settings.rules.as_ref());
-        let old = if let Some(base) = base { self.storage.rule_book(&base.root).await? } else { None };
-        let book = if let Some(rules) = rules { Some(old.unwrap_or_default().with(rules)) } else { old };
+        let old =
+            if let Some(base) = base { self.storage.rule_book(&base.root).await? } else { None };
+        let book =
+            if let Some(rules) = rules { Some(old.unwrap_or_default().with(rules)) } else { old };
         if let Some(book) = book {
-            extras.tagging = Some(Tagging::new(&book, rules, &scanner.schema().await?, &self.ctx.state())?);
+            extras.tagging =
+                Some(Tagging::new(&book, rules, &scanner.schema().await?, &self.ctx.state())?);
             extras.attachments.push((RuleBook::NAME, book.to_bytes()));
         }
         // The scan itself will say what is wrong with a source that cannot be listed.
@@ -235,7 +255,13 @@ impl Store {
         self.ctx.state_ref().read().config().batch_size()
     }
 
-    fn builder(&self, uploads: &Arc<Uploads>, layout: &Layout, tagging: Option<Arc<Tagging>>, is_edit: bool) -> Result<Builder> {
+    fn builder(
+        &self,
+        uploads: &Arc<Uploads>,
+        layout: &Layout,
+        tagging: Option<Arc<Tagging>>,
+        is_edit: bool,
+    ) -> Result<Builder> {
         let threads = self.ctx.state_ref().read().config().target_partitions();
         Ok(Builder::new(Arc::clone(uploads), layout.aggregate()?, tagging, threads, is_edit))
     }

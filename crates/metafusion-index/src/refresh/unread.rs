@@ -31,7 +31,8 @@ impl Unread {
         } else if has_inodes {
             // Another MDT's inode of the same number is spared too, as devices change their names.
             for leaf in storage.leaves(&base.root, |_| true).await? {
-                let rows = storage.columns(&leaf.body, |name| ["path", "ino"].contains(&name)).await?;
+                let rows =
+                    storage.columns(&leaf.body, |name| ["path", "ino"].contains(&name)).await?;
                 let named = keys(&rows)
                     .iter()
                     .flatten()

@@ -43,21 +43,36 @@ impl RuleBook {
         rules.rules.iter().for_each(|rule| by_tag.entry(&rule.tag).or_default().push(rule));
         let (mut next_id, mut tags) = (self.next_id, BTreeMap::new());
         for (name, rules) in by_tag {
-            let fingerprints = rules.iter().map(|it| (Pattern::fingerprint(&it.column, [&it.pattern]), &it.condition));
+            let fingerprints = rules
+                .iter()
+                .map(|it| (Pattern::fingerprint(&it.column, [&it.pattern]), &it.condition));
             let mut fingerprints: Vec<_> = fingerprints.collect();
             fingerprints.sort_unstable();
-            let meaning = blake3::hash(format!("{fingerprints:?}").as_bytes()).to_hex()[..32].to_owned();
-            let is_plain = rules.iter().all(|it| it.condition.is_none() && it.column == rules[0].column);
-            let whole = is_plain.then(|| Pattern::fingerprint(&rules[0].column, rules.iter().map(|it| &it.pattern)));
+            let meaning =
+                blake3::hash(format!("{fingerprints:?}").as_bytes()).to_hex()[..32].to_owned();
+            let is_plain =
+                rules.iter().all(|it| it.condition.is_none() && it.column == rules[0].column);
+            let whole = is_plain.then(|| {
+                Pattern::fingerprint(&rules[0].column, rules.iter().map(|it| &it.pattern))
+            });
             let parts = fingerprints.into_iter().filter(|it| it.1.is_none() && rules.len() > 1);
-            let tests = whole.map(|it| (it, true)).into_iter().chain(parts.map(|it| (it.0, false))).collect();
+            let tests = whole
+                .map(|it| (it, true))
+                .into_iter()
+                .chain(parts.map(|it| (it.0, false)))
+                .collect();
             let old = self.tags.get(name).filter(|old| old.meaning == meaning).cloned();
             next_id += u32::from(old.is_none());
             let tag = old.unwrap_or(Tag { id: next_id, since: self.edition + 1, meaning, tests });
             tags.insert(name.clone(), tag);
         }
         let is_same = self.edition > 0 && next_id == self.next_id && tags.len() == self.tags.len();
-        Self { edition: self.edition + u32::from(!is_same), text: rules.text.clone(), tags, next_id }
+        Self {
+            edition: self.edition + u32::from(!is_same),
+            text: rules.text.clone(),
+            tags,
+            next_id,
+        }
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -87,9 +102,16 @@ pub struct Tagging {
 
 impl Tagging {
     /// Fails for a rule that does not fit `schema`.
-    pub fn new(book: &RuleBook, rules: Option<&Rules>, schema: &SchemaRef, session: &SessionState) -> Result<Arc<Self>> {
+    pub fn new(
+        book: &RuleBook,
+        rules: Option<&Rules>,
+        schema: &SchemaRef,
+        session: &SessionState,
+    ) -> Result<Arc<Self>> {
         if schema.column_with_name(TAGS).is_some() {
-            return Err(Error::refused("the source has a column named tags, so it cannot have rules"));
+            return Err(Error::refused(
+                "the source has a column named tags, so it cannot have rules",
+            ));
         }
         let tagger = match rules {
             Some(rules) => Tagger::new(rules, schema, session)?,

@@ -33,11 +33,15 @@ pub struct Extract {
 pub type RareRows = (RecordBatch, u64);
 
 /// A leaf's rows with their tags, how often it has each tag by id, and its rare rows.
-pub fn rare_rows(tagging: &Tagging, rows: &RecordBatch) -> Result<(RecordBatch, BTreeMap<u32, u64>, Option<RareRows>)> {
+pub fn rare_rows(
+    tagging: &Tagging,
+    rows: &RecordBatch,
+) -> Result<(RecordBatch, BTreeMap<u32, u64>, Option<RareRows>)> {
     let (matches, mut counts) = (tagging.tagger.matches(rows)?, vec![0_u64; tagging.ids.len()]);
     matches.iter().for_each(|&(_, tag)| counts[tag as usize] += 1);
     let tags = tagging.tagger.column(&matches, rows.num_rows());
-    let rows = RecordBatch::try_new(with_tags(rows.schema_ref()), [rows.columns(), &[tags]].concat())?;
+    let rows =
+        RecordBatch::try_new(with_tags(rows.schema_ref()), [rows.columns(), &[tags]].concat())?;
 
     let mut ascending: Vec<_> = counts.iter().copied().filter(|&count| count > 0).collect();
     ascending.sort_unstable();
@@ -47,10 +51,12 @@ pub fn rare_rows(tagging: &Tagging, rows: &RecordBatch) -> Result<(RecordBatch, 
         Some(equals[0])
     });
     let rare = fitting.last().map(|rarity| {
-        let mut chosen: Vec<_> = matches.iter().filter(|it| counts[it.1 as usize] <= rarity).map(|it| it.0).collect();
+        let mut chosen: Vec<_> =
+            matches.iter().filter(|it| counts[it.1 as usize] <= rarity).map(|it| it.0).collect();
         chosen.dedup();
         take_record_batch(&rows, &UInt32Array::from(chosen)).map(|rows| (rows, rarity))
     });
-    let by_id = tagging.ids.iter().copied().zip(counts.iter().copied()).filter(|it| it.1 > 0).collect();
+    let by_id =
+        tagging.ids.iter().copied().zip(counts.iter().copied()).filter(|it| it.1 > 0).collect();
     Ok((rows.clone(), by_id, rare.transpose()?))
 }

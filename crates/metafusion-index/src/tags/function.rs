@@ -15,7 +15,8 @@ use datafusion::logical_expr::{
 
 use super::{Rules, Tagger, field};
 
-const USAGE: &str = "match_tags takes a text or a struct of columns, and the name or the text of a file of rules";
+const USAGE: &str =
+    "match_tags takes a text or a struct of columns, and the name or the text of a file of rules";
 
 /// The function as users call it. The planner gives each call its own [`Tagger`].
 pub fn match_tags() -> ScalarUDF {
@@ -25,8 +26,12 @@ pub fn match_tags() -> ScalarUDF {
 /// The tags of the row, which has the tagger's columns.
 pub fn tags_by(tagger: Arc<Tagger>) -> Expr {
     use datafusion::logical_expr::{ident, lit};
-    let columns = ["path"].into_iter().chain(tagger.columns.iter().map(String::as_str).filter(|&it| it != "path"));
-    let row = datafusion::functions::core::expr_fn::named_struct(columns.flat_map(|it| [lit(it), ident(it)]).collect());
+    let columns = ["path"]
+        .into_iter()
+        .chain(tagger.columns.iter().map(String::as_str).filter(|&it| it != "path"));
+    let row = datafusion::functions::core::expr_fn::named_struct(
+        columns.flat_map(|it| [lit(it), ident(it)]).collect(),
+    );
     bound(tagger, row)
 }
 
@@ -44,14 +49,18 @@ struct MatchTags {
 fn columns_of(subject: &DataType) -> Result<SchemaRef> {
     Ok(Arc::new(match subject {
         DataType::Struct(fields) => Schema::new(fields.clone()),
-        text if text.is_string() || text.is_null() => Schema::new([Arc::new(Field::new("path", DataType::Utf8, true))]),
+        text if text.is_string() || text.is_null() => {
+            Schema::new([Arc::new(Field::new("path", DataType::Utf8, true))])
+        }
         _ => return plan_err!("{USAGE}"),
     }))
 }
 
 /// A session in which to read the rules' conditions.
 pub fn plain_session() -> SessionState {
-    let ctx = datafusion::prelude::SessionContext::new_with_state(SessionStateBuilder::new_with_default_features().build());
+    let ctx = datafusion::prelude::SessionContext::new_with_state(
+        SessionStateBuilder::new_with_default_features().build(),
+    );
     metafusion::register(&ctx);
     ctx.state()
 }
@@ -83,15 +92,21 @@ impl ScalarUDFImpl for MatchTags {
             _ => return plan_err!("{USAGE}"),
         };
         let rows = match subject.as_struct_opt() {
-            Some(columns) => RecordBatch::try_new(columns_of(subject.data_type())?, columns.columns().into())?,
+            Some(columns) => {
+                RecordBatch::try_new(columns_of(subject.data_type())?, columns.columns().into())?
+            }
             None => RecordBatch::try_from_iter([("path", subject)])?,
         };
         Ok(tagger.column(&tagger.matches(&rows)?, rows.num_rows()).into())
     }
 }
 
-fn tagger(rules: Option<&datafusion::common::ScalarValue>, subject: &DataType) -> Result<Arc<Tagger>> {
-    let rules = rules.and_then(|it| it.try_as_str()?).ok_or_else(|| plan_datafusion_err!("{USAGE}"))?;
+fn tagger(
+    rules: Option<&datafusion::common::ScalarValue>,
+    subject: &DataType,
+) -> Result<Arc<Tagger>> {
+    let rules =
+        rules.and_then(|it| it.try_as_str()?).ok_or_else(|| plan_datafusion_err!("{USAGE}"))?;
     let rules = if rules.contains("[[rule]]") { Rules::parse(rules) } else { Rules::read(rules) };
     Ok(Tagger::new(&rules?, &columns_of(subject)?, &plain_session())?.into())
 }

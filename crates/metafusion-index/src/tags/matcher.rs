@@ -6,9 +6,9 @@
 
 use std::sync::OnceLock;
 
+use aho_corasick::Anchored;
 use aho_corasick::automaton::{Automaton, StateID};
 use aho_corasick::nfa::contiguous::NFA;
-use aho_corasick::Anchored;
 use regex::bytes::{Regex, RegexSet, RegexSetBuilder};
 
 use super::pattern::Pattern;
@@ -37,13 +37,19 @@ impl Matcher {
             }
             owners.resize(clues.len(), position);
         }
-        let automaton = NFA::builder().ascii_case_insensitive(true).prefilter(false).dense_depth(3).build(clues);
+        let automaton = NFA::builder()
+            .ascii_case_insensitive(true)
+            .prefilter(false)
+            .dense_depth(3)
+            .build(clues);
         let automaton = automaton.map_err(|it| it.to_string())?;
         let set = RegexSetBuilder::new(others.iter().map(|&at| &patterns[at as usize].regex))
             .size_limit(MAX_SET_BYTES)
             .dfa_size_limit(MAX_SET_BYTES / 4)
             .build()
-            .map_err(|cause| format!("the patterns with no plain text in them are too large together: {cause}"))?;
+            .map_err(|cause| {
+                format!("the patterns with no plain text in them are too large together: {cause}")
+            })?;
         Ok(Self {
             start: automaton.start_state(Anchored::No).map_err(|it| it.to_string())?,
             automaton,
@@ -54,7 +60,11 @@ impl Matcher {
     }
 
     /// Visits the row and the pattern of each match, in the order of the rows.
-    pub fn visit<'a>(&self, texts: impl Iterator<Item = Option<&'a str>>, mut visit: impl FnMut(u32, u32)) {
+    pub fn visit<'a>(
+        &self,
+        texts: impl Iterator<Item = Option<&'a str>>,
+        mut visit: impl FnMut(u32, u32),
+    ) {
         // The state after each length of the last text, and where each pattern's clue first ended.
         let (mut states, mut seen) = (vec![self.start], Vec::<(usize, u32)>::new());
         let (mut last, mut is_seen) = (&[][..], vec![false; self.patterns.len()]);
@@ -69,7 +79,11 @@ impl Matcher {
             for (end, &byte) in (shared + 1..).zip(&text[shared..]) {
                 state = self.automaton.next_state(Anchored::No, state, byte);
                 states.push(state);
-                let count = if self.automaton.is_match(state) { self.automaton.match_len(state) } else { 0 };
+                let count = if self.automaton.is_match(state) {
+                    self.automaton.match_len(state)
+                } else {
+                    0
+                };
                 for clue in (0..count).map(|at| self.automaton.match_pattern(state, at)) {
                     let pattern = self.owners[clue.as_usize()];
                     if !std::mem::replace(&mut is_seen[pattern as usize], true) {
@@ -79,7 +93,11 @@ impl Matcher {
             }
             for &(_, position) in &seen {
                 let (pattern, regex) = &self.patterns[position as usize];
-                if regex.get_or_init(|| pattern.compile().ok()).as_ref().is_some_and(|it| it.is_match(text)) {
+                if regex
+                    .get_or_init(|| pattern.compile().ok())
+                    .as_ref()
+                    .is_some_and(|it| it.is_match(text))
+                {
                     visit(row, position);
                 }
             }
@@ -92,6 +110,7 @@ impl Matcher {
 
 #[inline]
 fn shared_len(a: &[u8], b: &[u8]) -> usize {
-    let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0).take_while(|(a, b)| a == b).count();
+    let words =
+        a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0).take_while(|(a, b)| a == b).count();
     8 * words + a[8 * words..].iter().zip(&b[8 * words..]).take_while(|(a, b)| a == b).count()
 }

@@ -26,7 +26,9 @@ impl Pattern {
         let regex = if ignores_case { format!("(?i){regex}") } else { regex.into() };
         let parsed = regex_syntax::ParserBuilder::new().utf8(false).build().parse(&regex);
         // The last line has the cause, after a drawing of where it is.
-        let cause = |cause: regex_syntax::Error| cause.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+        let cause = |cause: regex_syntax::Error| {
+            cause.to_string().lines().last().unwrap_or_default().replace("error: ", "")
+        };
         Ok(Self { parsed: parsed.map_err(|it| format!("bad regex: {}", cause(it)))?, regex })
     }
 
@@ -40,7 +42,11 @@ impl Pattern {
         if glob.len() > 1 && glob.ends_with('/') {
             return Err(format!("no path ends in a slash; for all that is below, write {glob}**"));
         }
-        let glob = if glob.starts_with('/') || glob.starts_with("**/") { glob.into() } else { format!("**/{glob}") };
+        let glob = if glob.starts_with('/') || glob.starts_with("**/") {
+            glob.into()
+        } else {
+            format!("**/{glob}")
+        };
         let glob = GlobBuilder::new(&glob).literal_separator(true).empty_alternates(true).build();
         let glob = glob.map_err(|cause| format!("bad glob: {}", cause.kind()))?;
         // What matches anything is cut from both ends, as it is from a LIKE.
@@ -48,7 +54,9 @@ impl Pattern {
         let regex = regex.strip_suffix("/.*$").map_or(regex.into(), |rest| format!("{rest}/"));
         let regex = match regex.strip_prefix(ANY_DIRECTORY) {
             Some(rest) if let Some(rest) = rest.strip_prefix("[^/]*") => rest.into(),
-            Some(rest) if is_for_paths && !rest.starts_with(['[', '(', '/', '.', '$']) => format!("/{rest}"),
+            Some(rest) if is_for_paths && !rest.starts_with(['[', '(', '/', '.', '$']) => {
+                format!("/{rest}")
+            }
             _ => regex,
         };
         Self::regex(&format!("(?s-u){regex}"), ignores_case)
@@ -61,18 +69,24 @@ impl Pattern {
             parts.push(match character {
                 '%' => ".*".into(),
                 '_' => ".".into(),
-                '\\' => regex::escape(&characters.next().filter(|it| "%_\\".contains(*it))?.to_string()),
+                '\\' => {
+                    regex::escape(&characters.next().filter(|it| "%_\\".contains(*it))?.to_string())
+                }
                 plain => regex::escape(&plain.to_string()),
             });
         }
         let first = parts.iter().position(|it| it != ".*")?;
         let last = parts.iter().rposition(|it| it != ".*")?;
-        let (start, end) = (if first == 0 { "^" } else { "" }, if last + 1 == parts.len() { "$" } else { "" });
+        let (start, end) =
+            (if first == 0 { "^" } else { "" }, if last + 1 == parts.len() { "$" } else { "" });
         Self::regex(&format!("(?s){start}{}{end}", parts[first..=last].concat()), ignores_case).ok()
     }
 
     pub fn compile(&self) -> Result<Regex, String> {
-        RegexBuilder::new(&self.regex).size_limit(MAX_COMPILED_BYTES).build().map_err(|it| it.to_string())
+        RegexBuilder::new(&self.regex)
+            .size_limit(MAX_COMPILED_BYTES)
+            .build()
+            .map_err(|it| it.to_string())
     }
 
     /// The same for two sets of patterns only if the same texts match one of each set.
@@ -97,20 +111,31 @@ fn shortest(clues: &[Vec<u8>]) -> usize {
 
 fn clues(pattern: &Hir) -> Option<Vec<Vec<u8>>> {
     let starts = |pattern: &Hir| {
-        let starts = Extractor::new().limit_literal_len(MAX_CLUE_BYTES).limit_total(256).limit_class(4).extract(pattern);
-        let lower: BTreeSet<_> = starts.literals()?.iter().map(|it| it.as_bytes().to_ascii_lowercase()).collect();
+        let starts = Extractor::new()
+            .limit_literal_len(MAX_CLUE_BYTES)
+            .limit_total(256)
+            .limit_class(4)
+            .extract(pattern);
+        let lower: BTreeSet<_> =
+            starts.literals()?.iter().map(|it| it.as_bytes().to_ascii_lowercase()).collect();
         Some(Vec::from_iter(lower))
     };
     let inner = match pattern.kind() {
         HirKind::Literal(text) => {
             // The end of a long literal tells paths apart better than its start.
-            return Some(vec![text.0[text.0.len().saturating_sub(MAX_CLUE_BYTES)..].to_ascii_lowercase()]);
+            return Some(vec![
+                text.0[text.0.len().saturating_sub(MAX_CLUE_BYTES)..].to_ascii_lowercase(),
+            ]);
         }
         HirKind::Capture(group) => clues(&group.sub),
         HirKind::Repetition(repeat) if repeat.min > 0 => clues(&repeat.sub),
-        HirKind::Alternation(parts) => Some(parts.iter().map(clues).collect::<Option<Vec<_>>>()?.concat()),
+        HirKind::Alternation(parts) => {
+            Some(parts.iter().map(clues).collect::<Option<Vec<_>>>()?.concat())
+        }
         HirKind::Concat(parts) => {
-            let from = |at: usize| starts(&Hir::concat(parts[at..].iter().take(MAX_CLUE_BYTES).cloned().collect()));
+            let from = |at: usize| {
+                starts(&Hir::concat(parts[at..].iter().take(MAX_CLUE_BYTES).cloned().collect()))
+            };
             let all = (0..parts.len().min(64)).flat_map(|at| [clues(&parts[at]), from(at)]);
             all.flatten().max_by_key(|it| (shortest(it), usize::MAX - it.len()))
         }

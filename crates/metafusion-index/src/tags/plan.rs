@@ -71,7 +71,9 @@ impl<'a> TaggedScan<'a> {
 
     /// Whether each row that passes has a tag that `node` knows of, and has at most this often.
     fn has_at_most(&self, node: &Node, most: u64) -> bool {
-        let is_rare = |tag: &super::book::Tag| tag.since <= node.edition && node.tags.get(&tag.id).is_none_or(|&it| it <= most);
+        let is_rare = |tag: &super::book::Tag| {
+            tag.since <= node.edition && node.tags.get(&tag.id).is_none_or(|&it| it <= most)
+        };
         self.rewritten.iter().any(|filter| self.book.implies(filter, &is_rare))
     }
 
@@ -82,7 +84,9 @@ impl<'a> TaggedScan<'a> {
     /// The plan of a count of one tag, which the root has.
     pub fn count(&self, root: &Node) -> Result<Option<Plan>> {
         let ([filter], []) = (&self.rewritten[..], &self.output[..]) else { return Ok(None) };
-        let tag = tag_in(filter).and_then(|it| self.book.tags.get_key_value(it)).filter(|it| it.1.since <= root.edition);
+        let tag = tag_in(filter)
+            .and_then(|it| self.book.tags.get_key_value(it))
+            .filter(|it| it.1.since <= root.edition);
         let Some((name, tag)) = tag else { return Ok(None) };
         let rows = root.tags.get(&tag.id).copied().unwrap_or(0) as usize;
         let count = Arc::new(RwLock::new(Count { tag: name.clone(), rows, given: 0 }));
@@ -91,8 +95,10 @@ impl<'a> TaggedScan<'a> {
 
     pub fn plan(&self, leaves: Vec<Node>) -> Result<Plan> {
         let editions = self.rewritten.iter().map(|filter| self.book.edition_for(filter));
-        let edition = editions.chain(self.gives_tags().then_some(self.book.edition)).max().unwrap_or(0);
-        let (mut current, mut older, mut extracts) = (Vec::new(), Vec::new(), BTreeMap::<_, Vec<Extract>>::new());
+        let edition =
+            editions.chain(self.gives_tags().then_some(self.book.edition)).max().unwrap_or(0);
+        let (mut current, mut older, mut extracts) =
+            (Vec::new(), Vec::new(), BTreeMap::<_, Vec<Extract>>::new());
         for leaf in leaves {
             match &leaf.extract {
                 _ if leaf.edition < edition => older.push(whole_file(leaf.body)),
@@ -103,12 +109,18 @@ impl<'a> TaggedScan<'a> {
             }
         }
         current.extend(extracts.into_values().map(|parts| {
-            let rows = RowSelection::from_consecutive_ranges(parts.iter().map(|it| it.rows.clone()), parts[0].file_rows);
+            let rows = RowSelection::from_consecutive_ranges(
+                parts.iter().map(|it| it.rows.clone()),
+                parts[0].file_rows,
+            );
             whole_file(parts[0].file.clone()).with_extension(ParquetRowSelection::new(rows))
         }));
         let mut plans = Vec::new();
         if !current.is_empty() || older.is_empty() {
-            plans.push(self.filtered(self.read(current, self.columns_for(&self.rewritten))?, &self.rewritten)?);
+            plans.push(self.filtered(
+                self.read(current, self.columns_for(&self.rewritten))?,
+                &self.rewritten,
+            )?);
         }
         if !older.is_empty() {
             plans.push(self.filtered(self.retagged(older)?, &self.given)?);
@@ -134,16 +146,21 @@ impl<'a> TaggedScan<'a> {
         if !wanted.remove(TAGS) {
             return self.read(files, wanted);
         }
-        let tagger = Tagger::new(&self.book.rules()?, &untagged(&self.table.schema)?, &plain_session())?;
+        let tagger =
+            Tagger::new(&self.book.rules()?, &untagged(&self.table.schema)?, &plain_session())?;
         let tags = tags_by(tagger.into());
         let needed = tags.column_refs().into_iter().map(|it| it.name.clone()).chain(wanted.clone());
         let input = self.read(files, needed.collect())?;
-        self.project(input, wanted.into_iter().map(|name| (ident(&name), name)).chain([(tags, TAGS.into())]))
+        self.project(
+            input,
+            wanted.into_iter().map(|name| (ident(&name), name)).chain([(tags, TAGS.into())]),
+        )
     }
 
     fn filtered(&self, mut plan: Plan, filters: &[Expr]) -> Result<Plan> {
         if let Some(filter) = conjunction(filters.to_vec()) {
-            let filter = self.session.create_physical_expr(filter, &DFSchema::try_from(plan.schema())?)?;
+            let filter =
+                self.session.create_physical_expr(filter, &DFSchema::try_from(plan.schema())?)?;
             plan = Arc::new(FilterExec::try_new(filter, plan)?);
         }
         self.project(plan, self.output.iter().map(|name| (ident(name), name.clone())))
@@ -151,7 +168,8 @@ impl<'a> TaggedScan<'a> {
 
     fn project(&self, input: Plan, columns: impl Iterator<Item = (Expr, String)>) -> Result<Plan> {
         let schema = DFSchema::try_from(input.schema())?;
-        let columns = columns.map(|(expr, name)| Ok((self.session.create_physical_expr(expr, &schema)?, name)));
+        let columns = columns
+            .map(|(expr, name)| Ok((self.session.create_physical_expr(expr, &schema)?, name)));
         Ok(Arc::new(ProjectionExec::try_new(columns.collect::<Result<Vec<_>>>()?, input)?))
     }
 }
@@ -178,8 +196,10 @@ impl LazyBatchGenerator for Count {
     fn generate_next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let rows = (self.rows - self.given).min(1 << 16);
         self.given += rows;
-        let (schema, options) = (SchemaRef::new(Schema::empty()), RecordBatchOptions::new().with_row_count(Some(rows)));
-        Ok(Some(RecordBatch::try_new_with_options(schema, Vec::new(), &options)?).filter(|_| rows > 0))
+        let (schema, options) =
+            (SchemaRef::new(Schema::empty()), RecordBatchOptions::new().with_row_count(Some(rows)));
+        Ok(Some(RecordBatch::try_new_with_options(schema, Vec::new(), &options)?)
+            .filter(|_| rows > 0))
     }
 
     fn reset_state(&self) -> Arc<RwLock<dyn LazyBatchGenerator>> {

@@ -21,7 +21,9 @@ fn text(expr: &Expr) -> Option<&str> {
 /// A column, under a cast to another type of text or list.
 fn column(expr: &Expr) -> Option<&Column> {
     match expr {
-        Expr::Cast(cast) if cast.field.data_type().is_string() || cast.field.data_type().is_list() => {
+        Expr::Cast(cast)
+            if cast.field.data_type().is_string() || cast.field.data_type().is_list() =>
+        {
             cast.expr.try_as_col()
         }
         _ => expr.try_as_col(),
@@ -31,10 +33,18 @@ fn column(expr: &Expr) -> Option<&Column> {
 fn test_in(expr: &Expr) -> Option<Test<'_>> {
     use Operator::{RegexIMatch, RegexMatch, RegexNotIMatch, RegexNotMatch};
     match expr {
-        Expr::Like(Like { negated, expr, pattern, escape_char: None | Some('\\'), case_insensitive }) => {
-            Some((column(expr)?, Pattern::like(text(pattern)?, *case_insensitive)?, *negated))
-        }
-        Expr::BinaryExpr(BinaryExpr { left, op: op @ (RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch), right }) => {
+        Expr::Like(Like {
+            negated,
+            expr,
+            pattern,
+            escape_char: None | Some('\\'),
+            case_insensitive,
+        }) => Some((column(expr)?, Pattern::like(text(pattern)?, *case_insensitive)?, *negated)),
+        Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: op @ (RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch),
+            right,
+        }) => {
             // Arrow matches no pattern that is not valid as one on text.
             let regex = text(right).filter(|it| regex_syntax::parse(it).is_ok())?;
             let pattern = Pattern::regex(regex, matches!(op, RegexIMatch | RegexNotIMatch)).ok()?;
@@ -58,7 +68,9 @@ fn test_in(expr: &Expr) -> Option<Test<'_>> {
 /// The tag that `array_has(tags, …)` asks for.
 pub fn tag_in(expr: &Expr) -> Option<&str> {
     match expr {
-        Expr::ScalarFunction(call) if call.name() == "array_has" && column(&call.args[0])?.name == TAGS => {
+        Expr::ScalarFunction(call)
+            if call.name() == "array_has" && column(&call.args[0])?.name == TAGS =>
+        {
             text(&call.args[1])
         }
         _ => None,
@@ -72,14 +84,24 @@ pub fn reads_tags(expr: &Expr) -> bool {
 impl RuleBook {
     /// A filter with the same value in every row, which asks for tags one by one wherever it can.
     pub(super) fn rewrite(&self, filter: &Expr) -> Expr {
-        if let Some(better) = self.tags_asked(filter).or_else(|| self.tag_for(filter, Operator::Or)).or_else(|| self.tag_for(filter, Operator::And)) {
+        if let Some(better) = self
+            .tags_asked(filter)
+            .or_else(|| self.tag_for(filter, Operator::Or))
+            .or_else(|| self.tag_for(filter, Operator::And))
+        {
             return better;
         }
         match filter {
             Expr::Not(inner) => !self.rewrite(inner),
-            Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
-                Expr::BinaryExpr(BinaryExpr::new(self.rewrite(left).into(), *op, self.rewrite(right).into()))
-            }
+            Expr::BinaryExpr(BinaryExpr {
+                left,
+                op: op @ (Operator::And | Operator::Or),
+                right,
+            }) => Expr::BinaryExpr(BinaryExpr::new(
+                self.rewrite(left).into(),
+                *op,
+                self.rewrite(right).into(),
+            )),
             other => other.clone(),
         }
     }
@@ -93,10 +115,23 @@ impl RuleBook {
             return Some(self.has(tag));
         }
         let Expr::ScalarFunction(call) = filter else { return None };
-        let [list, Expr::Literal(ScalarValue::List(wanted), _)] = &call.args[..] else { return None };
-        let wanted = wanted.iter().next()?.filter(|it| it.len() <= 100 && column(list).is_some_and(|it| it.name == TAGS))?;
-        let wanted = datafusion::arrow::compute::cast(&wanted, &datafusion::arrow::datatypes::DataType::Utf8).ok()?;
-        let each: Vec<_> = wanted.as_string::<i32>().iter().map(|tag| Some(self.has(tag?))).collect::<Option<_>>()?;
+        let [list, Expr::Literal(ScalarValue::List(wanted), _)] = &call.args[..] else {
+            return None;
+        };
+        let wanted = wanted
+            .iter()
+            .next()?
+            .filter(|it| it.len() <= 100 && column(list).is_some_and(|it| it.name == TAGS))?;
+        let wanted = datafusion::arrow::compute::cast(
+            &wanted,
+            &datafusion::arrow::datatypes::DataType::Utf8,
+        )
+        .ok()?;
+        let each: Vec<_> = wanted
+            .as_string::<i32>()
+            .iter()
+            .map(|tag| Some(self.has(tag?)))
+            .collect::<Option<_>>()?;
         match call.name() {
             "array_has_any" => disjunction(each),
             "array_has_all" => conjunction(each),
@@ -107,18 +142,24 @@ impl RuleBook {
     /// DataFusion turns a regex of a few plain choices into `OR`s, or negated into `AND`s, so tests
     /// that are `joined_by` one are tried as a whole.
     fn tag_for(&self, filter: &Expr, joined_by: Operator) -> Option<Expr> {
-        let tests: Vec<_> = split_binary(filter, joined_by).into_iter().map(test_in).collect::<Option<_>>()?;
+        let tests: Vec<_> =
+            split_binary(filter, joined_by).into_iter().map(test_in).collect::<Option<_>>()?;
         let (column, _, is_negated) = tests[0];
-        if tests.len() > 1 && tests.iter().any(|it| it.0 != column || it.2 != (joined_by == Operator::And)) {
+        if tests.len() > 1
+            && tests.iter().any(|it| it.0 != column || it.2 != (joined_by == Operator::And))
+        {
             return None;
         }
         let fingerprint = Pattern::fingerprint(&column.name, tests.iter().map(|it| &it.1));
-        let found = self.tags.iter().filter_map(|(name, tag)| Some((tag.tests.iter().find(|it| it.0 == fingerprint)?.1, name)));
+        let found = self.tags.iter().filter_map(|(name, tag)| {
+            Some((tag.tests.iter().find(|it| it.0 == fingerprint)?.1, name))
+        });
         let (is_whole, tag) = found.max()?;
         let mut answer = self.has(tag);
         if !["path", "name"].contains(&column.name.as_str()) {
             // A pattern on NULL gives NULL, which NOT does not turn into true.
-            answer = answer.or(Expr::Column(column.clone()).is_null().and(lit(ScalarValue::Boolean(None))));
+            answer = answer
+                .or(Expr::Column(column.clone()).is_null().and(lit(ScalarValue::Boolean(None))));
         }
         match (is_whole, is_negated) {
             (true, false) => Some(answer),
@@ -150,7 +191,11 @@ impl RuleBook {
                 least = least.max(tag.since);
                 return Ok(TreeNodeRecursion::Jump);
             }
-            least = if expr.try_as_col().is_some_and(|it| it.name == TAGS) { self.edition } else { least };
+            least = if expr.try_as_col().is_some_and(|it| it.name == TAGS) {
+                self.edition
+            } else {
+                least
+            };
             Ok(TreeNodeRecursion::Continue)
         });
         least

@@ -67,7 +67,8 @@ impl Rules {
         if path == "hpc" {
             return Self::checked("hpc", Self::HPC);
         }
-        let read = std::fs::File::open(path).and_then(|it| it.take(MAX_FILE_BYTES + 1).read_to_string(&mut text));
+        let read = std::fs::File::open(path)
+            .and_then(|it| it.take(MAX_FILE_BYTES + 1).read_to_string(&mut text));
         read.map_err(|cause| Error::refused(format!("{}: {cause}", path.display())))?;
         Self::checked(&path.display().to_string(), &text)
     }
@@ -120,7 +121,8 @@ impl Rules {
 
     /// The distinct tags, ascending.
     pub(super) fn tags(&self) -> Vec<String> {
-        let tags: std::collections::BTreeSet<_> = self.rules.iter().map(|it| it.tag.clone()).collect();
+        let tags: std::collections::BTreeSet<_> =
+            self.rules.iter().map(|it| it.tag.clone()).collect();
         tags.into_iter().collect()
     }
 }
@@ -134,8 +136,12 @@ impl PartialEq for Rules {
 /// The tag of the rule at an offset of a text that does not parse.
 fn tag_around(text: &str, at: usize) -> Option<&str> {
     const START: &str = "[[rule]]";
-    let rule = text[text.get(..at)?.rfind(START).unwrap_or(at)..].strip_prefix(START)?.split(START).next()?;
-    let value = rule.lines().find_map(|line| line.trim().strip_prefix("tag")?.trim().strip_prefix('='))?;
+    let rule = text[text.get(..at)?.rfind(START).unwrap_or(at)..]
+        .strip_prefix(START)?
+        .split(START)
+        .next()?;
+    let value =
+        rule.lines().find_map(|line| line.trim().strip_prefix("tag")?.trim().strip_prefix('='))?;
     value.split(['"', '\'']).nth(1)
 }
 
@@ -151,6 +157,12 @@ impl Entry {
             (None, None, Some(text)) => Pattern::contains(text, self.ignore_case),
             _ => Err("expected exactly one of glob, regex and contains".into()),
         };
-        Ok(Rule { tag: self.tag.clone(), column, pattern: pattern?, condition: self.condition.clone(), line })
+        Ok(Rule {
+            tag: self.tag.clone(),
+            column,
+            pattern: pattern?,
+            condition: self.condition.clone(),
+            line,
+        })
     }
 }

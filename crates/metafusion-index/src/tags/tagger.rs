@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, ListArray, RecordBatch, StringArray, UInt32Array};
+use datafusion::arrow::array::{
+    ArrayRef, AsArray, ListArray, RecordBatch, StringArray, UInt32Array,
+};
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::{cast, take_record_batch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -53,7 +55,8 @@ impl Tagger {
                 return Err(rules.fault(group[0], format!("there is no text column '{column}'")));
             }
             for rule in group {
-                let condition = rule.condition.as_ref().map(|sql| Condition::new(sql, schema, session));
+                let condition =
+                    rule.condition.as_ref().map(|sql| Condition::new(sql, schema, session));
                 let condition = condition.transpose().map_err(|cause| {
                     rules.fault(rule, format!("bad where: {}", cause.find_root().message()))
                 })?;
@@ -75,15 +78,18 @@ impl Tagger {
         let mut matches = Vec::new();
         for Group { column, matcher, rules } in &self.groups {
             let (texts, mut untested) = (cast(&rows[column], &DataType::Utf8)?, Vec::new());
-            matcher.visit(texts.as_string::<i32>().iter(), |row, rule| match rules[rule as usize] {
-                (tag, None) => matches.push((row, tag)),
-                _ => untested.push((rule, row)),
+            matcher.visit(texts.as_string::<i32>().iter(), |row, rule| {
+                match rules[rule as usize] {
+                    (tag, None) => matches.push((row, tag)),
+                    _ => untested.push((rule, row)),
+                }
             });
             untested.sort_unstable();
             for untested in untested.chunk_by(|a, b| a.0 == b.0) {
                 let (tag, Some(condition)) = &rules[untested[0].0 as usize] else { continue };
                 let passes = condition.test(rows, &untested.iter().map(|it| it.1).collect())?;
-                let passed = untested.iter().zip(passes.as_boolean()).filter(|it| it.1 == Some(true));
+                let passed =
+                    untested.iter().zip(passes.as_boolean()).filter(|it| it.1 == Some(true));
                 matches.extend(passed.map(|(it, _)| (it.1, *tag)));
             }
         }
@@ -96,7 +102,8 @@ impl Tagger {
     pub fn column(&self, matches: &[Match], rows: usize) -> ArrayRef {
         let mut lengths = vec![0; rows];
         matches.iter().for_each(|&(row, _)| lengths[row as usize] += 1);
-        let tags = StringArray::from_iter_values(matches.iter().map(|it| &self.tags[it.1 as usize]));
+        let tags =
+            StringArray::from_iter_values(matches.iter().map(|it| &self.tags[it.1 as usize]));
         let item = Field::new_list_field(DataType::Utf8, true).into();
         Arc::new(ListArray::new(item, OffsetBuffer::from_lengths(lengths), Arc::new(tags), None))
     }
@@ -107,7 +114,9 @@ impl Condition {
         let all = DFSchema::try_from(Arc::clone(schema))?;
         let expr = session.create_logical_expr(sql, &all)?;
         let changes = |it: &Expr| {
-            Ok(matches!(it, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable))
+            Ok(
+                matches!(it, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable),
+            )
         };
         if expr.exists(changes)? || !metafusion::extension::stands_alone(&expr) {
             return plan_err!("it must depend on the row alone, as a tag is stored; so no now()");

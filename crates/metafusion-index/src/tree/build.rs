@@ -41,7 +41,13 @@ pub struct Builder {
 
 impl Builder {
     /// `is_edit` says that it will be given the subtrees of an older tree.
-    pub fn new(uploads: Arc<Uploads>, aggregate: Aggregate, tagging: Option<Arc<Tagging>>, threads: usize, is_edit: bool) -> Self {
+    pub fn new(
+        uploads: Arc<Uploads>,
+        aggregate: Aggregate,
+        tagging: Option<Arc<Tagging>>,
+        threads: usize,
+        is_edit: bool,
+    ) -> Self {
         let most_children = if is_edit { 2 * FAN_OUT } else { FAN_OUT };
         Self {
             uploads,
@@ -65,8 +71,13 @@ impl Builder {
         let (storage, aggregate) = (self.uploads.storage.clone(), self.aggregate.clone());
         let (height, rows) =
             (node.height, if node.remainder.is_some() { 0 } else { node.rows as usize });
-        let built =
-            async move { make::remainder(&storage, &aggregate, &node).await.map(|remainder| Built { node, remainder, rare_rows: None }) };
+        let built = async move {
+            make::remainder(&storage, &aggregate, &node).await.map(|remainder| Built {
+                node,
+                remainder,
+                rare_rows: None,
+            })
+        };
         self.push(height, rows, built).await
     }
 

@@ -94,13 +94,11 @@ pub fn encode_aggregates(rows: &RecordBatch) -> Result<Vec<u8>> {
 pub fn decode_parquet(bytes: Bytes, wanted: impl Fn(&str) -> bool) -> Result<RecordBatch> {
     let builder = ParquetRecordBatchReaderBuilder::try_new(bytes)?;
     let fields = builder.schema().fields().iter().enumerate();
-    let mask = ProjectionMask::roots(builder.parquet_schema(), fields.filter(|it| wanted(it.1.name())).map(|it| it.0));
-    whole(
-        builder
-            .with_projection(mask)
-            .with_batch_size(usize::MAX)
-            .build()?,
-    )
+    let mask = ProjectionMask::roots(
+        builder.parquet_schema(),
+        fields.filter(|it| wanted(it.1.name())).map(|it| it.0),
+    );
+    whole(builder.with_projection(mask).with_batch_size(usize::MAX).build()?)
 }
 
 fn whole(reader: impl RecordBatchReader) -> Result<RecordBatch> {

@@ -94,8 +94,15 @@ pub async fn leaf(
     let directories =
         rows["type"].as_string::<i32>().iter().filter(|&kind| kind == Some("dir")).count() as u64;
     let body = uploads.put(FILES, "parquet", encoding.join_unwind().await??).await?;
-    let node =
-        Node { rows: rows.num_rows() as u64, directories, texts, numbers, edition, tags, ..Node::new(0, body) };
+    let node = Node {
+        rows: rows.num_rows() as u64,
+        directories,
+        texts,
+        numbers,
+        edition,
+        tags,
+        ..Node::new(0, body)
+    };
     Ok(Built { rare_rows, ..with_aggregates(&uploads, node, partial, false).await? })
 }
 
@@ -195,7 +202,11 @@ pub fn remainder<'a>(
         }
         let mut partial = aggregate.partial();
         if node.height == 0 {
-            partial.add_files(&storage.columns(&node.body, |name| Partial::columns_read().any(|it| it == name)).await?)?;
+            partial.add_files(
+                &storage
+                    .columns(&node.body, |name| Partial::columns_read().any(|it| it == name))
+                    .await?,
+            )?;
         } else {
             for child in storage.children(node).await? {
                 partial.merge(remainder(storage, aggregate, &child).await?)?;

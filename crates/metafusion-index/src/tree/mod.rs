@@ -153,8 +153,13 @@ impl Storage {
     }
 
     /// The columns with the names that are `wanted`.
-    pub async fn columns(&self, object: &Object, wanted: impl Fn(&str) -> bool) -> Result<RecordBatch> {
-        decode_parquet(self.read(object).await?, wanted).map_err(|cause| self.damage(&object.name, cause))
+    pub async fn columns(
+        &self,
+        object: &Object,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Result<RecordBatch> {
+        decode_parquet(self.read(object).await?, wanted)
+            .map_err(|cause| self.damage(&object.name, cause))
     }
 
     /// The rows of each object in turn. A few are read ahead, on other threads.

@@ -10,8 +10,10 @@ use metafusion_testkit::{assert_same, demo};
 use crate::Fixture;
 use crate::model::{LAYOUT, Model, TOPS};
 
-const PIECES: [&str; 16] =
-    ["core", "Core", ".log", "a_b", "a%b", "axb", "é", "É", "\u{212A}", "k", "+", "\\", "/env/", "7", "42", "\u{1}"];
+const PIECES: [&str; 16] = [
+    "core", "Core", ".log", "a_b", "a%b", "axb", "é", "É", "\u{212A}", "k", "+", "\\", "/env/",
+    "7", "42", "\u{1}",
+];
 
 /// A rule's pattern, and SQL that is the same test.
 const TESTS: [(&str, &str); 16] = [
@@ -40,11 +42,16 @@ fn random_rules(rng: &mut Rng) -> (Rules, Vec<String>) {
         let mut tests = Vec::new();
         for _ in 0..rng.choice([1, 1, 1, 2]).unwrap() {
             // Most tags keep their meaning from one set to the next.
-            let (pattern, sql) = TESTS[if rng.u8(..3) == 0 { rng.usize(..TESTS.len()) } else { 2 * tag }];
+            let (pattern, sql) =
+                TESTS[if rng.u8(..3) == 0 { rng.usize(..TESTS.len()) } else { 2 * tag }];
             let condition = rng.choice(["", "", "", "uid = 1"]).unwrap();
             text += &format!("[[rule]]\ntag = 't{tag}'\n{pattern}\n");
             text.extend((!condition.is_empty()).then(|| format!("where = '{condition}'\n")));
-            tests.push(if condition.is_empty() { sql.into() } else { format!("{sql} AND {condition}") });
+            tests.push(if condition.is_empty() {
+                sql.into()
+            } else {
+                format!("{sql} AND {condition}")
+            });
         }
         meanings.push(format!("coalesce({}, false)", tests.join(" OR ")));
     }
@@ -57,13 +64,21 @@ fn random_filter(rng: &mut Rng, meanings: &[String], depth: u8) -> [String; 2] {
     let (a, b) = (rng.usize(..9), rng.usize(..9));
     match rng.u8(..if depth == 0 { 5 } else { 9 }) {
         0 => [format!("array_has(tags, 't{a}')"), meaning(a).into()],
-        1 => [format!("array_has_any(tags, ['t{a}', 't{b}'])"), format!("({} OR {})", meaning(a), meaning(b))],
-        2 => [format!("array_has_all(tags, ['t{a}', 't{b}'])"), format!("({} AND {})", meaning(a), meaning(b))],
+        1 => [
+            format!("array_has_any(tags, ['t{a}', 't{b}'])"),
+            format!("({} OR {})", meaning(a), meaning(b)),
+        ],
+        2 => [
+            format!("array_has_all(tags, ['t{a}', 't{b}'])"),
+            format!("({} AND {})", meaning(a), meaning(b)),
+        ],
         3 | 4 => [rng.choice(TESTS).unwrap().1; 2].map(String::from),
         5 => random_filter(rng, meanings, depth - 1).map(|it| format!("NOT ({it})")),
         kind => {
             let [left, right] = [(); 2].map(|()| random_filter(rng, meanings, depth - 1));
-            [0, 1].map(|side| format!("({} {} {})", left[side], if kind == 6 { "AND" } else { "OR" }, right[side]))
+            [0, 1].map(|side| {
+                format!("({} {} {})", left[side], if kind == 6 { "AND" } else { "OR" }, right[side])
+            })
         }
     }
 }
@@ -71,35 +86,58 @@ fn random_filter(rng: &mut Rng, meanings: &[String], depth: u8) -> [String; 2] {
 fn add_odd_names(model: &mut Model, top: &str) {
     for _ in 0..25 {
         let start = model.new_path(top) + model.random.choice(["", "/"]).unwrap();
-        let rest: String = (0..model.random.u8(1..3)).map(|_| model.random.choice(PIECES).unwrap()).collect();
+        let rest: String =
+            (0..model.random.u8(1..3)).map(|_| model.random.choice(PIECES).unwrap()).collect();
         model.create((start + &rest).replace("//", "/").trim_end_matches('/').into());
     }
 }
 
 async fn check(fixture: &Fixture, rng: &mut Rng, meanings: &[String]) {
-    fixture.rows("CREATE OR REPLACE TABLE plain AS SELECT * EXCEPT (tags) FROM snapshot_files($store)").await;
-    let tags: Vec<_> = meanings.iter().enumerate().map(|(at, it)| format!("CASE WHEN {it} THEN 't{at}' END")).collect();
-    let stored = fixture.rows("SELECT path, array_to_string(tags, ' ') FROM snapshot_files($store)").await;
-    assert_same("tags", stored, fixture.rows(&format!("SELECT path, concat_ws(' ', {}) FROM plain", tags.join(", "))).await);
+    fixture
+        .rows("CREATE OR REPLACE TABLE plain AS SELECT * EXCEPT (tags) FROM snapshot_files($store)")
+        .await;
+    let tags: Vec<_> = meanings
+        .iter()
+        .enumerate()
+        .map(|(at, it)| format!("CASE WHEN {it} THEN 't{at}' END"))
+        .collect();
+    let stored =
+        fixture.rows("SELECT path, array_to_string(tags, ' ') FROM snapshot_files($store)").await;
+    assert_same(
+        "tags",
+        stored,
+        fixture.rows(&format!("SELECT path, concat_ws(' ', {}) FROM plain", tags.join(", "))).await,
+    );
     for _ in 0..8 {
         let depth = rng.u8(..3);
         let [tagged, plain] = random_filter(rng, meanings, depth);
         let columns = rng.choice(["count(*)", "path, size"]).unwrap();
-        let ours = fixture.rows(&format!("SELECT {columns} FROM snapshot_files($store) WHERE {tagged}")).await;
-        assert_same(&tagged, ours, fixture.rows(&format!("SELECT {columns} FROM plain WHERE {plain}")).await);
+        let ours = fixture
+            .rows(&format!("SELECT {columns} FROM snapshot_files($store) WHERE {tagged}"))
+            .await;
+        assert_same(
+            &tagged,
+            ours,
+            fixture.rows(&format!("SELECT {columns} FROM plain WHERE {plain}")).await,
+        );
     }
     let index = "SELECT file_count, size_total FROM snapshot_aggregates($store) WHERE principal = 'tag::t0'";
-    let totals = format!("SELECT count(*), sum(size) FROM plain WHERE is_primary AND {} HAVING count(*) > 0", meanings[0]);
+    let totals = format!(
+        "SELECT count(*), sum(size) FROM plain WHERE is_primary AND {} HAVING count(*) > 0",
+        meanings[0]
+    );
     assert_eq!(fixture.rows(index).await, fixture.rows(&totals).await);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn tags_agree_with_plain_predicates_through_changes_of_rules_and_of_files() {
     for seed in 0..2 {
-        let (fixture, mut model, mut rng) = (Fixture::new(128), Model::new(seed, 500), Rng::with_seed(seed));
+        let (fixture, mut model, mut rng) =
+            (Fixture::new(128), Model::new(seed, 500), Rng::with_seed(seed));
         TOPS.iter().for_each(|top| add_odd_names(&mut model, top));
         let (rules, mut meanings) = random_rules(&mut rng);
-        let settings = Settings { rules: (seed == 0).then(|| rules.clone()), ..Settings::default() };
+        let settings =
+            Settings { rules: (seed == 0).then(|| rules.clone()), ..Settings::default() };
         fixture.store.create(fixture.export(&model), settings).await.unwrap();
         fixture.store.set_rules(&rules).await.unwrap();
         for step in 0..9 {
@@ -111,7 +149,9 @@ async fn tags_agree_with_plain_predicates_through_changes_of_rules_and_of_files(
                     add_odd_names(&mut model, top);
                     fixture.refresh(&model, &[top][..usize::from(step != 6)]).await;
                 }
-                3 if step < 6 => assert_eq!(fixture.store.retag().await.unwrap().operation, Operation::Retag),
+                3 if step < 6 => {
+                    assert_eq!(fixture.store.retag().await.unwrap().operation, Operation::Retag)
+                }
                 _ => {
                     let rules;
                     (rules, meanings) = random_rules(&mut rng);
@@ -132,17 +172,31 @@ async fn the_same_test_as_a_rule_is_answered_from_its_tag() {
     let (fixture, mut model) = (Fixture::new(128), Model::new(3, 1000));
     TOPS.iter().for_each(|top| add_odd_names(&mut model, top));
     model.create("/a0/needle".into());
-    let mut text: String = TESTS.iter().enumerate().map(|(at, it)| format!("[[rule]]\ntag = 't{at}'\n{}\n", it.0)).collect();
+    let mut text: String = TESTS
+        .iter()
+        .enumerate()
+        .map(|(at, it)| format!("[[rule]]\ntag = 't{at}'\n{}\n", it.0))
+        .collect();
     text += "[[rule]]\ntag = 'needle'\ncontains = 'needle'";
     let settings = Settings { rules: Some(Rules::parse(&text).unwrap()), ..Settings::default() };
     fixture.store.create(fixture.export(&model), settings).await.unwrap();
     for (at, (_, sql)) in TESTS.iter().enumerate() {
-        let plan = explain(&fixture, &format!("SELECT uid FROM snapshot_files($store) WHERE uid = 1 OR NOT {sql}")).await;
+        let plan = explain(
+            &fixture,
+            &format!("SELECT uid FROM snapshot_files($store) WHERE uid = 1 OR NOT {sql}"),
+        )
+        .await;
         assert!(plan.contains(&format!(", t{at})")) && !plan.contains("path"), "{sql}: {plan}");
     }
-    let count = explain(&fixture, "SELECT count(*) FROM snapshot_files($store) WHERE path LIKE '%.log'").await;
-    assert!(count.contains("stored count of array_has(tags, t7)") && !count.contains("parquet"), "{count}");
-    let rare = explain(&fixture, "SELECT path FROM snapshot_files($store) WHERE path ~ 'needle'").await;
+    let count =
+        explain(&fixture, "SELECT count(*) FROM snapshot_files($store) WHERE path LIKE '%.log'")
+            .await;
+    assert!(
+        count.contains("stored count of array_has(tags, t7)") && !count.contains("parquet"),
+        "{count}"
+    );
+    let rare =
+        explain(&fixture, "SELECT path FROM snapshot_files($store) WHERE path ~ 'needle'").await;
     assert_eq!(rare.matches(".parquet").count(), 1, "{rare}");
 }
 
@@ -175,7 +229,9 @@ async fn a_bad_rule_is_named_before_any_scan() {
 async fn the_matcher_is_a_function_of_any_table() {
     let fixture = Fixture::new(2048);
     let rules = "'[[rule]]\ntag = \"oom\"\ncontains = \"out of memory\"\nignore_case = true'";
-    let logs = format!("SELECT match_tags(line, {rules}) FROM (VALUES ('kernel: Out of memory'), ('ok'), (NULL)) logs (line)");
+    let logs = format!(
+        "SELECT match_tags(line, {rules}) FROM (VALUES ('kernel: Out of memory'), ('ok'), (NULL)) logs (line)"
+    );
     assert_eq!(fixture.rows(&logs).await, [["[oom]"], ["[]"], ["[]"]]);
     for (path, kind, tags) in [
         ("/u/run/core.4711", "file", "[core_dump]"),
@@ -184,14 +240,23 @@ async fn the_matcher_is_a_function_of_any_table() {
         ("/u/.ssh/id_rsa", "file", "[exposed_secret, secret]"),
         ("/u/SCAN.H5", "file", "[science_data]"),
     ] {
-        let sql = format!("SELECT match_tags(named_struct('path', '{path}', 'type', '{kind}', 'mode', 420), 'hpc')");
+        let sql = format!(
+            "SELECT match_tags(named_struct('path', '{path}', 'type', '{kind}', 'mode', 420), 'hpc')"
+        );
         assert_eq!(fixture.rows(&sql).await, [[tags]]);
     }
     // A store of a store has the rows, and rules of its own or none.
     let settings = Settings { rules: Some(Rules::read("hpc").unwrap()), ..Settings::default() };
-    fixture.store.create(Source::Mdt { devices: vec![demo()], osts: Vec::new() }, settings.clone()).await.unwrap();
+    fixture
+        .store
+        .create(Source::Mdt { devices: vec![demo()], osts: Vec::new() }, settings.clone())
+        .await
+        .unwrap();
     let copy = Fixture::new(2048);
-    copy.store.create(Source::Snapshot { store: fixture.location.clone(), version: None }, settings).await.unwrap();
+    copy.store
+        .create(Source::Snapshot { store: fixture.location.clone(), version: None }, settings)
+        .await
+        .unwrap();
     let tagged = "SELECT tags FROM snapshot_files($store) WHERE path LIKE '%.tar.gz' LIMIT 1";
     let rows = copy.ctx.sql(&copy.expand(tagged)).await.unwrap().collect().await.unwrap();
     assert_eq!(rows[0].column(0).as_list::<i32>().value(0).as_string::<i32>().value(0), "archive");
@@ -222,8 +287,19 @@ async fn each_listing_that_arrives_is_read_once() {
     assert!(follow().await.unwrap_err().to_string().contains("bad.csv"));
     std::fs::remove_file(fixture.path("inbox/bad.csv")).unwrap();
     assert_eq!(follow().await.unwrap().rows_scanned, 3);
-    assert_eq!(fixture.rows(rows).await, [["/a", "11", "true"], ["/b", "11", "false"], ["/c", "22", "true"]]);
+    assert_eq!(
+        fixture.rows(rows).await,
+        [["/a", "11", "true"], ["/b", "11", "false"], ["/c", "22", "true"]]
+    );
     assert_eq!(follow().await.unwrap().number, 1);
     fixture.store.verify(None).await.unwrap();
-    assert!(fixture.store.refresh(Refresh::default()).await.unwrap_err().to_string().contains("name the source"));
+    assert!(
+        fixture
+            .store
+            .refresh(Refresh::default())
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("name the source")
+    );
 }

@@ -27,7 +27,7 @@ const MALFORMED: Corrupt = Corrupt("its layout (trusted.lov) is malformed");
 #[repr(C)]
 struct CompositeHeader {
     _magic_size_and_generation: [U32; 3],
-    _flags: U16,
+    flags: U16,
     entry_count: U16,
     further_mirrors: U16,
     _padding: [u8; 14],
@@ -237,12 +237,15 @@ pub struct Layout<'a> {
     entries: Option<&'a [Entry]>,
     is_template: bool,
     pub mirror_count: u32,
+    /// 0 without mirrors, 1 read-only, 2 with a write pending, 3 with a resync pending.
+    pub mirror_state: u8,
 }
 
 impl<'a> Layout<'a> {
     #[inline(always)]
     pub fn parse(value: &'a [u8], is_template: bool) -> Result<Self, Corrupt> {
-        let mut layout = Self { value, entries: None, is_template, mirror_count: 1 };
+        let mut layout =
+            Self { value, entries: None, is_template, mirror_count: 1, mirror_state: 0 };
         match magic(value)? {
             MAGIC_COMPOSITE | MAGIC_SELF_EXTENDING => {
                 let (header, rest) =
@@ -251,6 +254,7 @@ impl<'a> Layout<'a> {
                     <[Entry]>::ref_from_prefix_with_elems(rest, header.entry_count.get().into())
                         .map_err(|_| MALFORMED)?;
                 layout.entries = Some(entries);
+                layout.mirror_state = header.flags.get() as u8 & 3;
                 layout.mirror_count += u32::from(header.further_mirrors.get());
             }
             MAGIC_FOREIGN => layout.entries = Some(&[]),

@@ -81,9 +81,12 @@ impl Stages<'_> {
     fn lmv(&mut self, Found { inode, attributes, .. }: &Found, owner: usize) -> Result<(), Stop> {
         if inode.file_type() == FileType::Directory
             && let Some(value) = attributes.lmv
-            && let Some(lmv) = Lmv::parse(self.mdt.fs.xattr_bytes(value, self.scratch)?)?
         {
             let row = &mut self.records.inodes[owner];
+            let Some(lmv) = Lmv::parse(self.mdt.fs.xattr_bytes(value, self.scratch)?)? else {
+                row.is_foreign = true;
+                return Ok(());
+            };
             if row.role == Role::Ordinary && lmv.is_shard {
                 row.role = Role::Shard;
             }
@@ -210,6 +213,7 @@ impl Stages<'_> {
         )?;
         if let Some(details) = details.get_mut(owner).filter(|_| is_file) {
             details.mirror_count = Some(layout.mirror_count);
+            details.mirror_state = layout.mirror_state;
             details.components = first_component..components.len();
             details.objects = first_object..objects.len();
         }

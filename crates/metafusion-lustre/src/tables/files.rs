@@ -10,6 +10,7 @@ use metafusion_schema::{FileColumn, TextColumn};
 
 use super::column::{Cells, Column, UtcTime, Value};
 use super::raw;
+use crate::attr::lmv::Lmv;
 use crate::attr::size::Hsm;
 use crate::attr::until_nul;
 use crate::records::{ComponentRow, Details, InodeRow, NameRow, Needs, Stat};
@@ -20,7 +21,12 @@ const OWN: Needs = Needs::NOTHING;
 pub fn columns() -> Vec<Column> {
     let shared =
         FileColumn::ALL.iter().map(|&it| Column { field: it.field().into(), ..shared(it) });
-    shared.chain(identity()).chain(layout()).chain(stored_state()).collect()
+    shared
+        .chain(identity())
+        .chain(layout())
+        .chain(directory_layout())
+        .chain(stored_state())
+        .collect()
 }
 
 fn shared(column: FileColumn) -> Column {
@@ -135,9 +141,33 @@ fn layout() -> Vec<Column> {
             it.mirror_count.map(|_| it.components.len() as i32)
         }),
         Column::of("mirror_count", needs, |it: &Details| it.mirror_count.map(u32::cast_signed)),
+        Column::of("mirror_state", needs, |it: &Details| {
+            it.mirror_count.map(|_| i32::from(it.mirror_state))
+        }),
+        any_component("pattern", |it| it.striping.map_or(0, |it| it.pattern.get())),
+        any_component("comp_flags", |it| it.entry.flags.get()),
         Column::custom(list_of("pools", DataType::Utf8), needs, pools),
         Column::custom(list_of("osts", DataType::Int32), Needs::DETAILS | Needs::OBJECTS, osts),
     ]
+}
+
+/// The bits that any of a file's components has.
+fn any_component(name: &str, bits: fn(&ComponentRow) -> u32) -> Column {
+    Column::with_context(name, Needs::DETAILS | Needs::COMPONENTS, move |cells, it: &Details| {
+        let components = cells.records.components[it.components.clone()].iter();
+        it.mirror_count.map(|_| i64::from(components.fold(0, |all, it| all | bits(it))))
+    })
+}
+
+/// These are 0 for a directory that is not striped, and NULL for a foreign one and for any file.
+fn directory_layout() -> [Column; 2] {
+    let column = |name, value: fn(Lmv) -> u32| {
+        Column::with_context(name, Needs::LMV, move |cells, inode: &InodeRow| {
+            let value = cells.records.lmv_of(inode).map_or(0, value).cast_signed();
+            (inode.is_directory() && !inode.is_foreign).then_some(value)
+        })
+    };
+    [column("mdt_count", |lmv| lmv.stripe_count), column("mdt_hash", |lmv| lmv.hash_type & 0xFFFF)]
 }
 
 fn stored_state() -> Vec<Column> {

@@ -69,8 +69,8 @@ impl fmt::Display for Gufi {
 }
 
 impl Source for Gufi {
-    fn has_inodes(&self) -> bool {
-        true
+    fn knows(&self, column: metafusion_schema::FileColumn) -> bool {
+        crate::is_from_stat(column)
     }
 
     fn can_prune(&self) -> bool {

@@ -324,13 +324,15 @@ impl Layout {
                 column == [C::Nlink, C::Uid, C::Gid, C::Projid][number as usize]
             }
             Kind::Inode | Kind::Fid => column == C::Fid,
-            Kind::Mode(_) | Kind::Permissions => column == C::Mode,
+            Kind::Mode(_) | Kind::Permissions => [C::Mode, C::Type].contains(&column),
+            Kind::Type => column == C::Type,
             Kind::Size(_) | Kind::HumanSize => column == C::Size,
             Kind::Blocks(_) => column == C::Blocks,
             &Kind::Time(which, _) => column == [C::Atime, C::Mtime, C::Ctime][which],
-            Kind::Ignored | Kind::Text(_) | Kind::Type | Kind::Only(_) => false,
+            Kind::Ignored | Kind::Text(_) | Kind::Only(_) => false,
         };
-        column == C::Type || self.columns.iter().any(|it| gives(&it.kind))
+        column == C::Type && self.default_kind.is_some()
+            || self.columns.iter().any(|it| gives(&it.kind))
     }
 }
 

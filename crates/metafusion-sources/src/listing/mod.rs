@@ -67,8 +67,8 @@ impl Source for Listing {
         self.layout.own_columns.clone()
     }
 
-    fn has_inodes(&self) -> bool {
-        self.layout.knows(FileColumn::Fid)
+    fn knows(&self, column: FileColumn) -> bool {
+        self.layout.knows(column)
     }
 
     fn can_prune(&self) -> bool {

@@ -92,7 +92,8 @@ impl Collector {
             key::write_owners(ids, fileset, out)
         });
         by_owners.add(&owners, &files_counted)?;
-        if let Some(tags) = files.column_by_name(TAGS).filter(|it| is_list_of_texts(it.data_type())) {
+        if let Some(tags) = files.column_by_name(TAGS).filter(|it| is_list_of_texts(it.data_type()))
+        {
             add_tagged(by_owners, filter.filter(tags)?.as_list(), &files_counted)?;
         }
 

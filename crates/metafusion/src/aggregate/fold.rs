@@ -106,9 +106,9 @@ impl MeasureFold {
             from_ordinals(&Int64Array::new(values, nulls.clone()), &self.data_type)
         };
         let aside = binary_column(aside, None, |cell, out| match cell {
- Ok(mut summary) => summary.encode(spec, out),
- Err(encoded) => out.extend_from_slice(encoded),
- });
+            Ok(mut summary) => summary.encode(spec, out),
+            Err(encoded) => out.extend_from_slice(encoded),
+        });
         Ok(((0..STATISTICS.len()).map(column).collect::<Result<_>>()?, aside))
     }
 

@@ -85,7 +85,9 @@ impl Partial {
         let batches = batches.collect::<Result<Vec<_>>>()?;
         let mut order = Vec::new();
         for (batch, cells) in batches.iter().enumerate() {
-            order.extend(cells::columns(cells).0.iter().enumerate().map(|(row, key)| (key, (batch, row))));
+            order.extend(
+                cells::columns(cells).0.iter().enumerate().map(|(row, key)| (key, (batch, row))),
+            );
         }
         order.sort();
         for some in order.chunks(cells::BATCH_ROWS) {

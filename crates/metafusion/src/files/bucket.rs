@@ -41,9 +41,13 @@ impl fmt::Display for Bucket {
     }
 }
 
+pub fn is_known(column: FileColumn) -> bool {
+    matches!(column, FileColumn::Type | FileColumn::Size | FileColumn::Mtime)
+}
+
 impl Source for Bucket {
-    fn has_inodes(&self) -> bool {
-        false
+    fn knows(&self, column: FileColumn) -> bool {
+        is_known(column)
     }
 
     fn can_prune(&self) -> bool {
@@ -88,8 +92,6 @@ impl Cancel for Listing {
 
 impl Reading for Listing {
     fn reader(self: Arc<Self>) -> Box<dyn Reader> {
-        let is_known =
-            |column| matches!(column, FileColumn::Type | FileColumn::Size | FileColumn::Mtime);
         let rows = FilesBuilder::new(self.request.projection.clone(), ROWS_PER_BATCH, is_known);
         let objects = self.bucket.remote.store.list(Some(&self.prefix)).fuse().boxed();
         Box::new(Pages { listing: self, objects, held: None, rows, path: Vec::new() })

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::DFSchema;
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, Operator, TableProviderFilterPushDown, TableType,
+};
 use datafusion::physical_plan::ExecutionPlan;
 use metafusion_schema::{FileColumn, Projection};
 use metafusion_sources::{Globs, Gufi, Listing, Scope, Source, Walk};
@@ -17,6 +19,7 @@ use super::bucket::{self, Bucket};
 use super::source::FilesSource;
 use super::store::Remote;
 use crate::constraint::{Texts, Values, stands_alone};
+use crate::functions::DEPTH;
 
 /// The `files` table of a [`Gufi`] index, a [`Listing`], a [`Walk`] or a bucket. Each query reads
 /// the source afresh.
@@ -57,6 +60,15 @@ impl FilesTable {
         Self { globs: Some(globs), ..self }
     }
 
+    /// Whether its rows can have a value in a shared column, other than those of the path.
+    pub fn knows(&self, column: FileColumn) -> bool {
+        match &self.origin {
+            Origin::Local(source) => source.knows(column),
+            Origin::RemoteListing(listing) => listing.knows(column),
+            Origin::Bucket(_) => bucket::is_known(column),
+        }
+    }
+
     fn new(own_columns: &[String], origin: Origin) -> Self {
         Self { origin, schema: Projection::schema_with(own_columns).into(), globs: None }
     }
@@ -89,7 +101,24 @@ impl FilesTable {
         Ok(Texts::all(allowed)
             .map(|texts| Scope::new(texts.exact, texts.prefixes))
             .unwrap_or_default()
-            .matching(self.globs.clone()))
+            .matching(self.globs.clone())
+            .down_to(filters.iter().filter_map(max_depth).min()))
+    }
+}
+
+/// The limit in `path_depth(path) <= n`.
+fn max_depth(filter: &Expr) -> Option<usize> {
+    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::LtEq, right }) = filter else {
+        return None;
+    };
+    match (&**left, &**right) {
+        (Expr::ScalarFunction(call), &Expr::Literal(ScalarValue::Int64(Some(depth)), _))
+            if call.name() == DEPTH
+                && call.args[0].try_as_col()?.name == FileColumn::Path.name() =>
+        {
+            depth.try_into().ok()
+        }
+        _ => None,
     }
 }
 

@@ -49,7 +49,7 @@ impl FilesSource {
         partitions: usize,
     ) -> Result<Self> {
         let output = Projection::new(schema, positions)?;
-        let finds_primaries = source.has_inodes() && output.has(FileColumn::IsPrimary);
+        let finds_primaries = source.knows(FileColumn::Fid) && output.has(FileColumn::IsPrimary);
         Ok(Self {
             identity: finds_primaries.then(|| Identity::new(schema, &output)).transpose()?,
             // An inode's first name may lie outside the scope.

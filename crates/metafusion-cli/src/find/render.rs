@@ -1,0 +1,283 @@
+//! Writes a row as a [`Template`] says. What the source does not know is a question mark.
+
+use std::io::Write;
+
+use chrono::{DateTime, Local, TimeDelta, Utc};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
+use datafusion::arrow::datatypes::{DataType, Int32Type, Int64Type, TimestampMicrosecondType};
+use datafusion::arrow::util::display::array_value_to_string;
+use metafusion::Owners;
+use metafusion::schema::text::unescape;
+
+use super::printf::{Directive, Field, Piece, Template, inode_column};
+use crate::output::printable;
+use crate::subject::Subject;
+
+/// How paths are shown.
+pub struct Style {
+    top: String,
+    shown_top: Vec<u8>,
+    shown_start: Vec<u8>,
+    start_len: usize,
+    /// Names from a disk must not steer a terminal.
+    is_terminal: bool,
+}
+
+impl Style {
+    pub fn new(subject: &Subject, is_terminal: bool) -> Self {
+        let [shown_top, shown_start] =
+            [&subject.shown_top, subject.shown_start()].map(|it| unescape(it).into_owned());
+        Self {
+            top: subject.top.clone(),
+            shown_top,
+            shown_start,
+            start_len: subject.start_len(),
+            is_terminal,
+        }
+    }
+}
+
+pub struct Rows<'a> {
+    batch: &'a RecordBatch,
+    paths: &'a StringArray,
+    style: &'a Style,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(batch: &'a RecordBatch, style: &'a Style) -> Self {
+        Self { batch, paths: batch["path"].as_string(), style }
+    }
+
+    fn known(&self, column: &str, row: usize) -> Option<&'a ArrayRef> {
+        self.batch.column_by_name(column).filter(|it| it.is_valid(row))
+    }
+
+    pub fn number(&self, column: &str, row: usize) -> Option<i64> {
+        let column = self.known(column, row)?;
+        match column.data_type() {
+            DataType::Int64 => Some(column.as_primitive::<Int64Type>().value(row)),
+            DataType::Int32 => Some(column.as_primitive::<Int32Type>().value(row).into()),
+            _ => Some(column.as_primitive_opt::<TimestampMicrosecondType>()?.value(row)),
+        }
+    }
+
+    pub fn text(&self, column: &str, row: usize) -> Option<&'a str> {
+        Some(self.known(column, row)?.as_string_opt::<i32>()?.value(row))
+    }
+
+    pub fn write(&self, template: &Template, row: usize, out: &mut Vec<u8>) {
+        for piece in &template.pieces {
+            match piece {
+                Piece::Bytes(bytes) => out.extend_from_slice(bytes),
+                Piece::Field(Field::LongListing, _) => self.long_listing(row, out),
+                Piece::Field(field, directive) => {
+                    let start = out.len();
+                    self.field(*field, row, out).unwrap_or_else(|| out.push(b'?'));
+                    if self.style.is_terminal {
+                        let text =
+                            metafusion::schema::text::escape(&out.split_off(start)).into_owned();
+                        out.extend(printable(&text).bytes());
+                    }
+                    if directive.width > 0
+                        || directive.precision.is_some()
+                        || !directive.flags.is_empty()
+                    {
+                        directive.fit(*field, start, out);
+                    }
+                }
+            }
+        }
+    }
+
+    fn path(&self, row: usize, out: &mut Vec<u8>) {
+        let (path, style) = (self.paths.value(row), self.style);
+        if path == style.top {
+            return out.extend_from_slice(&style.shown_top);
+        }
+        out.extend_from_slice(&style.shown_start);
+        out.extend_from_slice(&unescape(&path[style.start_len..]));
+    }
+
+    fn field(&self, field: Field, row: usize, out: &mut Vec<u8>) -> Option<()> {
+        let below = || self.paths.value(row)[self.style.start_len..].trim_start_matches('/');
+        let number = |number: i64, out: &mut Vec<u8>| {
+            out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes())
+        };
+        match field {
+            Field::Path | Field::LongListing => self.path(row, out),
+            Field::RelativePath => out.extend_from_slice(&unescape(below())),
+            Field::Start => out.extend_from_slice(&self.style.shown_top),
+            Field::Name | Field::Directory => {
+                let mut path = Vec::new();
+                self.path(row, &mut path);
+                let bare = &path[..path.iter().rposition(|&it| it != b'/').map_or(0, |at| at + 1)];
+                match (field, bare.iter().rposition(|&it| it == b'/')) {
+                    (Field::Name, slash) => {
+                        out.extend_from_slice(&path[slash.map_or(0, |at| at + 1)..])
+                    }
+                    (_, Some(slash)) => out.extend_from_slice(&path[..slash]),
+                    (_, None) => out.extend((!bare.is_empty()).then_some(b'.')),
+                }
+            }
+            Field::Depth => number(below().split_terminator('/').count() as i64, out),
+            Field::Plain(column) => match (self.number(column, row), self.text(column, row)) {
+                (Some(value), _) => number(value, out),
+                (_, Some(text)) => out.extend_from_slice(&unescape(text)),
+                _ => out.extend(
+                    array_value_to_string(self.known(column, row)?, row)
+                        .ok()?
+                        .replace(' ', "")
+                        .bytes(),
+                ),
+            },
+            Field::Kibibytes => number((self.number("blocks", row)? + 1) / 2, out),
+            Field::OctalMode => write!(out, "{:o}", self.number("mode", row)? & 0o7777).ok()?,
+            Field::SymbolicMode => out.extend(symbolic(self.number("mode", row)?)),
+            Field::Kind => out.push(
+                self.text("type", row)
+                    .map(|it| if it == "fifo" { b'p' } else { it.as_bytes()[0] })?,
+            ),
+            Field::Target => {
+                out.extend_from_slice(&unescape(self.text("target", row).unwrap_or_default()))
+            }
+            Field::User | Field::Group => {
+                let (owners, [ids, names]) = if field == Field::User {
+                    (Owners::Users, ["uid", "user_name"])
+                } else {
+                    (Owners::Groups, ["gid", "group_name"])
+                };
+                match self
+                    .text(names, row)
+                    .map(Into::into)
+                    .or_else(|| owners.name(self.number(ids, row)?))
+                {
+                    Some(name) => out.extend_from_slice(&unescape(&name)),
+                    None => number(self.number(ids, row)?, out),
+                }
+            }
+            Field::Time(column, form) => write_time(self.number(column, row)?, form, out)?,
+        }
+        Some(())
+    }
+
+    /// A line of `ls -dils`.
+    fn long_listing(&self, row: usize, out: &mut Vec<u8>) {
+        let bytes = |field| {
+            let mut bytes = Vec::new();
+            self.field(field, row, &mut bytes).map_or(b"?".into(), |()| bytes)
+        };
+        let inode = Field::Plain(inode_column(self.batch.column_by_name("client_ino").is_some()));
+        let fields = [
+            inode,
+            Field::Kibibytes,
+            Field::SymbolicMode,
+            Field::Plain("nlink"),
+            Field::User,
+            Field::Group,
+            Field::Plain("size"),
+        ];
+        let [inode, blocks, mode, links, user, group, mut size] =
+            fields.map(|it| printable(&String::from_utf8_lossy(&bytes(it))).into_owned());
+        if let Some((major, minor)) =
+            self.number("rdev_major", row).zip(self.number("rdev_minor", row))
+        {
+            size = format!("{major:>3}, {minor:>3}");
+        }
+        let time = self.number("mtime", row).and_then(DateTime::from_timestamp_micros).map_or(
+            "?".into(),
+            |time| {
+                let is_recent =
+                    (TimeDelta::hours(-1)..=TimeDelta::days(180)).contains(&(Utc::now() - time));
+                time.with_timezone(&Local)
+                    .format(if is_recent { "%b %e %H:%M" } else { "%b %e  %Y" })
+                    .to_string()
+            },
+        );
+        out.extend(
+            format!(
+                "{inode:>9} {blocks:>6} {mode} {links:>3} {user:<8} {group:<8} {size:>8} {time} "
+            )
+            .bytes(),
+        );
+        quote(&bytes(Field::Path), out);
+        if self.text("target", row).is_some() {
+            out.extend(b" -> ");
+            quote(&bytes(Field::Target), out);
+        }
+        out.push(b'\n');
+    }
+}
+
+impl Directive {
+    /// Cuts and pads what was written from `start` on. As in GNU find, only two fields are numbers.
+    fn fit(&self, field: Field, start: usize, out: &mut Vec<u8>) {
+        let (has, is_number) =
+            (|flag| self.flags.contains(&flag), matches!(field, Field::OctalMode | Field::Depth));
+        let pad = |out: &mut Vec<u8>, at: usize, width: usize, byte: u8| {
+            _ = out
+                .splice(at..at, std::iter::repeat_n(byte, width.saturating_sub(out.len() - start)));
+        };
+        match self.precision {
+            Some(digits) if is_number => pad(out, start, digits, b'0'),
+            Some(len) => out.truncate(start + len),
+            None => {}
+        }
+        if field == Field::OctalMode && has(b'#') && out[start] != b'0' {
+            out.insert(start, b'0');
+        }
+        let is_zeroed = is_number && has(b'0') && self.precision.is_none() && !has(b'-');
+        pad(
+            out,
+            if has(b'-') { out.len() } else { start },
+            self.width,
+            if is_zeroed { b'0' } else { b' ' },
+        );
+    }
+}
+
+fn symbolic(mode: i64) -> [u8; 10] {
+    let mut text = *b"?rwxrwxrwx";
+    text[0] = b"?pc?d?b?-?l?s???"[(mode >> 12 & 0xF) as usize];
+    (0..9).filter(|bit| mode >> bit & 1 == 0).for_each(|bit| text[9 - bit] = b'-');
+    for (bit, at, letter) in [(0o4000, 3, b's'), (0o2000, 6, b's'), (0o1000, 9, b't')] {
+        if mode & bit != 0 {
+            text[at] = if text[at] == b'x' { letter } else { letter.to_ascii_uppercase() };
+        }
+    }
+    text
+}
+
+/// Seconds get ten decimals, as in GNU find.
+fn write_time(micros: i64, form: Option<u8>, out: &mut Vec<u8>) -> Option<()> {
+    if form == Some(b'@') {
+        return write!(
+            out,
+            "{}.{:06}0000",
+            micros.div_euclid(1_000_000),
+            micros.rem_euclid(1_000_000)
+        )
+        .ok();
+    }
+    let format = match form {
+        None => "%a %b %e %H:%M:%S%.6f0000 %Y".into(),
+        Some(b'+') => "%Y-%m-%d+%H:%M:%S%.6f0000".into(),
+        Some(letter @ (b'S' | b'T' | b'X')) => format!("%{}%.6f0000", char::from(letter)),
+        Some(letter) => format!("%{}", char::from(letter)),
+    };
+    write!(
+        out,
+        "{}",
+        DateTime::from_timestamp_micros(micros)?.with_timezone(&Local).format(&format)
+    )
+    .ok()
+}
+
+fn quote(name: &[u8], out: &mut Vec<u8>) {
+    for &byte in name {
+        match b"\\\n\x08\r\t\x0C \"".iter().position(|&it| it == byte) {
+            Some(at) => out.extend([b'\\', b"\\nbrtf \""[at]]),
+            None if byte.is_ascii_graphic() => out.push(byte),
+            None => out.extend(format!("\\{byte:03o}").bytes()),
+        }
+    }
+}

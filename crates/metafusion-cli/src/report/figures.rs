@@ -1,0 +1,186 @@
+//! The numbers of a report. Each list has a fixed greatest length.
+
+use chrono::{DateTime, TimeDelta, Utc};
+use datafusion::dataframe::DataFrameWriteOptions;
+use datafusion::execution::options::ParquetReadOptions;
+use datafusion::prelude::{DataFrame, SessionContext};
+use metafusion_index::{Store, Version, growth};
+use serde_json::{Value, json};
+
+use crate::output::{self, Format};
+use crate::staging::Staging;
+use crate::subject::{Subject, quoted};
+use crate::{Error, Result};
+
+const TREE_DEPTH: usize = 6;
+const TREE_NODES: usize = 1500;
+const ROWS: usize = 12;
+const MAX_TARGETS: usize = 2000;
+const MAX_VERSIONS: usize = 60;
+/// The upper ends of the bands of age, in days. What is past the fourth is cold.
+const AGES: [i64; 6] = [7, 30, 90, 365, 730, 1825];
+const TOTALS: &str = "sum(bytes) AS bytes, count(*) AS files, coalesce(sum(bytes) FILTER (WHERE age > 3), 0) AS cold";
+
+pub async fn gather(ctx: &SessionContext, subject: &Subject) -> Result<Value> {
+    let as_of = subject.snapshot.as_ref().map_or_else(Utc::now, |it| it.1.time);
+    let _copy = register_inodes(ctx, subject, as_of).await?;
+    let query = async |sql: String| rows(ctx, ctx.sql(&sql).await?).await;
+    let totals = query(format!(
+        "SELECT {TOTALS}, count(*) FILTER (WHERE is_directory) AS directories, count(*) - count(bytes) AS unknown FROM counted"
+    ));
+    let totals = totals.await?[0].take();
+    if totals["files"] == 0 {
+        subject.require_top(ctx).await?;
+    }
+    let (depth, shown) = (subject.top_depth(), subject.shown("dir"));
+    let mut figures = json!({
+        "source": subject.origin.to_string(),
+        "top": subject.shown_top,
+        "asOf": as_of.format("%Y-%m-%d").to_string(),
+        "isAllocated": subject.knows("blocks"),
+        "totals": totals,
+    });
+    let mut queries = vec![
+        // A directory has at least what one below it has, so the largest hang together.
+        ("tree", format!(
+            "SELECT {shown} AS name, dir, sum(bytes) AS bytes, sum(files) AS files, sum(cold) AS cold, max(used) AS used
+             FROM (SELECT unnest(path_ancestors(cut)) AS dir, * FROM
+                   (SELECT directory_of(dir, 'dir', {}) AS cut, {TOTALS}, max(used) AS used FROM counted GROUP BY 1))
+             WHERE path_depth(dir) >= {depth} GROUP BY dir ORDER BY sum(bytes) DESC NULLS LAST, dir LIMIT {TREE_NODES}",
+            depth + TREE_DEPTH
+        )),
+        ("largest", format!("SELECT {shown} AS name, {TOTALS} FROM counted GROUP BY dir ORDER BY 2 DESC NULLS LAST, 1 LIMIT {ROWS}")),
+        ("ages", format!("SELECT age AS band, {TOTALS} FROM counted WHERE age IS NOT NULL GROUP BY age")),
+        ("sizes", format!(
+            "SELECT CASE WHEN size <= 0 THEN 0 ELSE least(1 + CAST(greatest(log2(size / 256.0), 0) / 4 AS INT), 9) END AS band, {TOTALS}
+             FROM counted WHERE size IS NOT NULL AND NOT is_directory GROUP BY 1"
+        )),
+    ];
+    let ranking = |name: &str, from: &str, key: &str| {
+        format!(
+            "SELECT {name} AS name, {TOTALS} FROM {from} WHERE {key} IS NOT NULL GROUP BY {key} ORDER BY 2 DESC NULLS LAST, 1 LIMIT {ROWS}"
+        )
+    };
+    for (part, id, names) in [("users", "uid", "user_name"), ("groups", "gid", "group_name")] {
+        queries.push((
+            part,
+            match subject.knows(names) {
+                true => ranking(names, "counted", names),
+                false => {
+                    ranking(&format!("coalesce({names}({id}), '{id} ' || {id})"), "counted", id)
+                }
+            },
+        ));
+    }
+    queries.push(("projects", ranking("'project ' || projid", "counted", "projid")));
+    if subject.knows("tags") {
+        queries.push((
+            "tags",
+            ranking("tag", "(SELECT unnest(tags) AS tag, bytes, age FROM counted)", "tag"),
+        ));
+    }
+    if subject.knows("osts") {
+        let shares = "(SELECT unnest(osts) AS ost, bytes / nullif(cardinality(osts), 0) AS bytes, age FROM counted)";
+        for (part, key, from) in [("osts", "ost", shares), ("mdts", "mdt_index", "counted")] {
+            queries.push((part, format!("SELECT {key} AS band, {TOTALS} FROM {from} GROUP BY 1 ORDER BY 1 LIMIT {MAX_TARGETS}")));
+        }
+    }
+    for (part, sql) in queries {
+        figures[part] = query(sql).await?;
+    }
+    if let Some((store, version)) = &subject.snapshot {
+        [figures["history"], figures["growth"]] = history(ctx, subject, store, version).await?;
+    }
+    let report = metafusion::monitor(ctx).report();
+    figures["unreadable"] = (report.unreadable_count
+        + subject.snapshot.as_ref().map_or(0, |it| it.1.unreadable))
+    .into();
+    Ok(figures)
+}
+
+/// Makes the table `counted`, with a row for each inode. A source that may change, or be read only
+/// once, is copied to a temporary file, which lasts as long as what this gives.
+async fn register_inodes(
+    ctx: &SessionContext,
+    subject: &Subject,
+    as_of: DateTime<Utc>,
+) -> Result<Option<Staging>> {
+    let used = "CASE WHEN type = 'dir' THEN NULL ELSE greatest(atime, mtime) END";
+    let bands = AGES.iter().enumerate().map(|(band, &days)| {
+        format!("WHEN used > '{}' THEN {band} ", (as_of - TimeDelta::days(days)).to_rfc3339())
+    });
+    let bytes = if subject.knows("blocks") {
+        "CAST(blocks AS DOUBLE) * 512"
+    } else {
+        "CAST(size AS DOUBLE)"
+    };
+    let own = ["tags", "osts", "mdt_index"].into_iter().filter(|it| subject.knows(it));
+    let sql = format!(
+        "SELECT *, CASE {} WHEN used IS NOT NULL THEN {} END AS age FROM
+         (SELECT directory_of(path, type, {}) AS dir, coalesce(type = 'dir', false) AS is_directory, {bytes} AS bytes, {used} AS used,
+                 size, uid, gid, projid, user_name, group_name{}
+          FROM files WHERE is_primary AND {})",
+        bands.collect::<String>(),
+        AGES.len(),
+        i32::MAX,
+        own.map(|it| format!(", {it}")).collect::<String>(),
+        subject.scope("path").unwrap_or("true".into())
+    );
+    let (mut inodes, mut copy) = (ctx.sql(&sql).await?, None);
+    if subject.snapshot.is_none() {
+        let folder = std::env::temp_dir();
+        let staging = copy
+            .insert(Staging::new(&folder).map_err(|cause| Error::Copy { path: folder, cause })?);
+        let file = staging.path().join("inodes.parquet").to_string_lossy().into_owned();
+        let schema = inodes.schema().as_arrow().clone();
+        inodes
+            .write_parquet(&file, DataFrameWriteOptions::new().with_single_file_output(true), None)
+            .await?;
+        inodes = ctx.read_parquet(file, ParquetReadOptions::default().schema(&schema)).await?;
+    }
+    ctx.register_table("counted", inodes.into_view())?;
+    Ok(copy)
+}
+
+/// The total of the start in some versions, and where it has changed most since the one before.
+async fn history(
+    ctx: &SessionContext,
+    subject: &Subject,
+    store: &Store,
+    newest: &Version,
+) -> Result<[Value; 2]> {
+    let mut versions = store.versions().await?;
+    versions.retain(|it| it.number <= newest.number);
+    let mut points = Vec::new();
+    for version in versions.iter().rev().step_by(versions.len().div_ceil(MAX_VERSIONS)).rev() {
+        let index = ctx.read_table(store.aggregates(Some(version.number)).await?)?;
+        let filter = index
+            .parse_sql_expr(&format!("principal = {}", quoted(&format!("dir::{}", subject.top))))?;
+        let total =
+            index.filter(filter)?.select_exprs(&["size_total AS bytes", "file_count AS files"])?;
+        if let Some(mut point) = rows(ctx, total).await?.get(0).cloned() {
+            point["time"] = version.time.format("%Y-%m-%d %H:%M:%S%.3f").to_string().into();
+            points.push(point);
+        }
+    }
+    let [.., before, _] = &versions[..] else { return Ok([Value::Null, Value::Null]) };
+    let diff = ctx.read_table(store.diff(Some(before.number), Some(newest.number)).await?)?;
+    ctx.register_table("grown", growth(diff, subject.top_depth() + 2)?.into_view())?;
+    let sql = format!(
+        "SELECT {} AS name, sum(bytes) AS bytes, sum(inodes) AS files FROM grown WHERE {}
+         GROUP BY dir HAVING sum(bytes) <> 0 OR sum(inodes) <> 0 ORDER BY abs(sum(bytes)) DESC, 1 LIMIT {ROWS}",
+        subject.shown("dir"),
+        subject.scope("dir").unwrap_or("true".into())
+    );
+    Ok([points.into(), rows(ctx, ctx.sql(&sql).await?).await?])
+}
+
+async fn rows(ctx: &SessionContext, frame: DataFrame) -> Result<Value> {
+    let mut text = Vec::new();
+    let keep = |piece: &[u8]| {
+        text.extend_from_slice(piece);
+        Ok(())
+    };
+    output::write_with(frame.execute_stream().await?, ctx, Format::Json, keep).await?;
+    Ok(serde_json::from_slice(&text).expect("the program writes valid JSON"))
+}

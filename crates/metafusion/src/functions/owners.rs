@@ -1,0 +1,56 @@
+//! The names that this machine has for ids.
+
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::array::{AsArray, StringArray};
+use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::logical_expr::{ColumnarValue, ScalarUDF};
+use metafusion_schema::text::escape;
+use parking_lot::Mutex;
+
+use super::function;
+
+/// Which of the system's databases.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Owners {
+    Users,
+    Groups,
+}
+
+/// Each look-up may ask a directory server.
+type Names = HashMap<(Owners, u32), Option<Arc<str>>>;
+static NAMES: LazyLock<Mutex<Names>> = LazyLock::new(Mutex::default);
+
+impl Owners {
+    /// The name of an id, if it has one.
+    pub fn name(self, id: i64) -> Option<Arc<str>> {
+        let id = id.try_into().ok()?;
+        let look_up = || match self {
+            Self::Users => Some(escape(uzers::get_user_by_uid(id)?.name().as_bytes()).into()),
+            Self::Groups => Some(escape(uzers::get_group_by_gid(id)?.name().as_bytes()).into()),
+        };
+        NAMES.lock().entry((self, id)).or_insert_with(look_up).clone()
+    }
+
+    /// The id of a name, or of a number as text.
+    pub fn id(self, name: &str) -> Option<u32> {
+        let by_name = match self {
+            Self::Users => uzers::get_user_by_name(name).map(|it| it.uid()),
+            Self::Groups => uzers::get_group_by_name(name).map(|it| it.gid()),
+        };
+        by_name.or(name.parse().ok())
+    }
+}
+
+pub fn functions() -> [ScalarUDF; 2] {
+    [("user_name", Owners::Users), ("group_name", Owners::Groups)].map(|(name, owners)| {
+        function(name, &[DataType::Int64], DataType::Utf8, move |arguments| {
+            let ids = ColumnarValue::values_to_arrays(arguments)?.remove(0);
+            let names = ids.as_primitive::<Int64Type>().iter().map(|id| owners.name(id?));
+            Ok(ColumnarValue::Array(Arc::new(StringArray::from_iter(names))))
+        })
+    })
+}
