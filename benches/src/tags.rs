@@ -24,7 +24,7 @@ pub struct Settings {
 /// The endings that are given to random rows, and to one in how many.
 const PLANTED: [(&str, u32); 2] = [(".needle", 1_000_000), (".straw", 1000)];
 
-/// Copies the listing with the planted endings. Gives a sample of the names in its paths.
+/// Copies the listing with the planted endings. Gives a sample of the distinct names in its paths.
 fn plant(listing: &Path, copy: &Path) -> Result<Vec<String>> {
     let (mut out, mut names) = (BufWriter::new(std::fs::File::create(copy)?), Vec::new());
     for line in BufReader::new(std::fs::File::open(listing)?).lines() {
@@ -35,6 +35,7 @@ fn plant(listing: &Path, copy: &Path) -> Result<Vec<String>> {
         if fastrand::u32(..1000) == 0
             && name.len() > 5
             && name.chars().all(|it| it.is_ascii_alphanumeric() || "._-".contains(it))
+            && !names.iter().any(|it| it == name)
         {
             names.push(name.into());
         }

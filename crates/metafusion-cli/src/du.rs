@@ -42,7 +42,7 @@ pub struct Arguments {
     #[arg(long, value_enum)]
     by: Option<Owner>,
 
-    /// Count only files and symbolic links, as the aggregate index does
+    /// Count only files and symbolic links
     #[arg(long)]
     files_only: bool,
 
@@ -106,6 +106,7 @@ impl Arguments {
             metafusion::monitor(&ctx).notice(notice.into());
             self.apparent = true;
         }
+        subject.note_hidden_links(&ctx);
         let sql = self.sql(&subject, &ctx).await?;
         if self.sql {
             return output::print_text(&format!("{sql};\n"));
@@ -162,16 +163,15 @@ impl Arguments {
             );
         }
         filters.extend(self.files_only.then(|| "coalesce(type IN ('file', 'link'), true)".into()));
-        let bytes = if self.apparent {
-            "CAST(size AS DECIMAL(38, 0))"
-        } else {
-            "CAST(blocks AS DECIMAL(20, 0)) * 512"
-        };
+        let (column, unit) = if self.apparent { ("size", "") } else { ("blocks", " * 512") };
+        // A sum of integers could wrap.
+        let [sum, max] =
+            ["sum", "max"].map(|it| format!("{it}(CAST({column} AS DECIMAL(20, 0))){unit}"));
         if subject.top == "/" {
             filters.push("is_primary".into());
             return Ok(format!(
-                "SELECT directory_of(path, type, {depth}) AS dir{owner}, sum({bytes}) AS bytes, count(*) AS inodes, \
-                 count(*) - count({bytes}) AS unknown\n    FROM files WHERE {} GROUP BY 1{owner}",
+                "SELECT directory_of(path, type, {depth}) AS dir{owner}, {sum} AS bytes, count(*) AS inodes, \
+                 count(*) - count({column}) AS unknown\n    FROM files WHERE {} GROUP BY 1{owner}",
                 filters.join(" AND ")
             ));
         }
@@ -188,7 +188,7 @@ impl Arguments {
             "SELECT coalesce(dir, {}) AS dir{owner}, CASE WHEN dir IS NULL THEN one ELSE total END AS bytes, \
              CASE WHEN dir IS NULL THEN 1 ELSE names END AS inodes, CASE WHEN dir IS NULL THEN least(unknown, 1) ELSE unknown END AS unknown\n    \
              FROM (SELECT CASE WHEN NOT {shared} THEN {} END AS dir{owner}, min(CASE WHEN {shared} THEN path END) AS first_path, \
-             sum({bytes}) AS total, max({bytes}) AS one, count(*) AS names, count(*) - count({bytes}) AS unknown\n      \
+             {sum} AS total, {max} AS one, count(*) AS names, count(*) - count({column}) AS unknown\n      \
              FROM files WHERE {} GROUP BY 1{owner}{})",
             directory("first_path", "'file'"),
             directory("path", "type"),
@@ -197,7 +197,7 @@ impl Arguments {
         ))
     }
 
-    /// The index counts files and links alone, each under its first name of all.
+    /// The index counts each inode under its first name of all.
     async fn fits_index(
         &self,
         subject: &Subject,
@@ -212,11 +212,13 @@ impl Arguments {
         {
             return Ok(false);
         }
-        if self.files_only && subject.top == "/" {
-            return Ok(true);
-        }
+        let is_known = if self.files_only {
+            "true".into()
+        } else {
+            format!("{} IS NOT NULL", self.index_columns()[2])
+        };
         let sql = format!(
-            "SELECT file_count FROM aggregates WHERE kind = 'dir' AND key IN ('/', {}) ORDER BY key",
+            "SELECT file_count + other_count FROM aggregates WHERE kind = 'dir' AND key IN ('/', {}) AND {is_known} ORDER BY key",
             quoted(&subject.top)
         );
         let rows = ctx.sql(&sql).await?.collect().await?;
@@ -224,21 +226,37 @@ impl Arguments {
             .iter()
             .flat_map(|it| it.column(0).as_primitive::<Int64Type>().values().to_vec())
             .collect();
-        // Every row is counted there, and the start is a directory.
-        Ok(counts.first() == Some(&version.rows().cast_signed())
-            && counts.len() == 1 + usize::from(subject.top != "/"))
+        Ok(match counts[..] {
+            [_] => subject.top == "/",
+            // The start is a directory, and no inode has two names.
+            [all, _] => all == version.rows().cast_signed(),
+            _ => false,
+        })
+    }
+
+    /// The bytes of files, how many those leave out, and the bytes of other inodes.
+    fn index_columns(&self) -> [&'static str; 3] {
+        match self.apparent {
+            true => ["size_total", "size_unknown", "other_size"],
+            false => ["allocated_total", "blocks_unknown", "other_allocated"],
+        }
     }
 
     fn totals_in_index(&self, subject: &Subject, depth: usize) -> String {
-        let [bytes, unknown] = if self.apparent {
-            ["size_total", "size_unknown"]
-        } else {
-            ["allocated_total", "blocks_unknown"]
+        let [bytes, unknown, others] = self.index_columns();
+        let (bytes, inodes) = match self.files_only {
+            true => (bytes.into(), "file_count"),
+            false => (
+                format!(
+                    "CASE WHEN other_count > 0 THEN coalesce({bytes}, 0) + {others} ELSE {bytes} END"
+                ),
+                "file_count + other_count",
+            ),
         };
         let scope = subject.scope("key").map_or(String::new(), |it| format!(" AND {it}"));
         format!(
-            "SELECT key AS dir, {bytes} AS bytes, file_count AS inodes, {unknown} AS unknown FROM aggregates\n  \
-             WHERE kind = 'dir' AND file_count > 0 AND path_depth(key) <= {depth}{scope}"
+            "SELECT key AS dir, {bytes} AS bytes, {inodes} AS inodes, {unknown} AS unknown FROM aggregates\n  \
+             WHERE kind = 'dir' AND {inodes} > 0 AND path_depth(key) <= {depth}{scope}"
         )
     }
 }

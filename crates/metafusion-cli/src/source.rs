@@ -10,9 +10,16 @@ use metafusion_index::{Source, Store};
 
 use crate::Result;
 
+const ORIGINS: [&str; 6] = ["mdt", "gufi", "listing", "dir", "bucket", "snapshot"];
+
+/// clap waives `requires` where another source is given, and the option would be ignored.
+fn all_but(wanted: &[&str]) -> Vec<&'static str> {
+    ORIGINS.into_iter().filter(|it| !wanted.contains(it)).collect()
+}
+
 #[derive(Args, Clone)]
 #[command(next_help_heading = "The source of the table `files`")]
-#[command(group(ArgGroup::new("origin").args(["mdt", "gufi", "listing", "dir", "bucket", "snapshot"])))]
+#[command(group(ArgGroup::new("origin").args(ORIGINS)))]
 #[command(group(ArgGroup::new("text").args(["gufi", "listing"])))]
 pub struct SourceOptions {
     /// Lustre MDT devices or images. They also give inodes, links, layouts, objects, dirstripe, xattrs and changelog
@@ -20,7 +27,7 @@ pub struct SourceOptions {
     mdt: Vec<PathBuf>,
 
     /// Lustre OST devices or images, for true sizes and times. They also give ost_objects
-    #[arg(long, value_name = "DEV", num_args = 1.., requires = "mdt")]
+    #[arg(long, value_name = "DEV", num_args = 1.., requires = "mdt", conflicts_with_all = all_but(&["mdt"]))]
     ost: Vec<PathBuf>,
 
     /// A GUFI index, or its trace files
@@ -31,11 +38,11 @@ pub struct SourceOptions {
     #[arg(long, value_name = "PATH", requires = "layout")]
     listing: Option<String>,
 
-    #[arg(long, requires = "listing", allow_hyphen_values = true, value_parser = check_layout, help = layout_help())]
+    #[arg(long, requires = "listing", conflicts_with_all = all_but(&["listing"]), allow_hyphen_values = true, value_parser = check_layout, help = layout_help())]
     layout: Option<String>,
 
     /// Pass over records that do not fit, and say how many
-    #[arg(long, requires = "text")]
+    #[arg(long, requires = "text", conflicts_with_all = all_but(&["gufi", "listing"]))]
     skip_bad_records: bool,
 
     /// A mounted directory, to walk
@@ -43,7 +50,7 @@ pub struct SourceOptions {
     dir: Option<PathBuf>,
 
     /// Do not walk into other file systems
-    #[arg(long, requires = "dir")]
+    #[arg(long, requires = "dir", conflicts_with_all = all_but(&["dir"]))]
     one_file_system: bool,
 
     /// An object store, as in s3://bucket/prefix
@@ -55,7 +62,7 @@ pub struct SourceOptions {
     snapshot: Option<String>,
 
     /// Which of its versions [default: the newest]
-    #[arg(long, value_name = "N", requires = "snapshot")]
+    #[arg(long, value_name = "N", requires = "snapshot", conflicts_with_all = all_but(&["snapshot"]))]
     snapshot_version: Option<u64>,
 }
 

@@ -35,6 +35,8 @@ pub struct Subject {
     pub origin: Source,
     pub snapshot: Option<(Store, Version)>,
     pub schema: SchemaRef,
+    /// Those that a snapshot's rules give.
+    pub tags: Vec<String>,
     /// The start, as `path` has it.
     pub top: String,
     /// The start as it is printed, which is as the user wrote it.
@@ -53,11 +55,12 @@ fn text(path: &Path) -> String {
 impl SubjectOptions {
     pub async fn open(self, ctx: &SessionContext) -> Result<Subject> {
         let mut source = self.source.required();
-        let mut snapshot = None;
+        let (mut snapshot, mut tags) = (None, Vec::new());
         if let Source::Snapshot { store, version } = &mut source {
             let store = Store::open(ctx, store)?;
             let found = store.version(*version).await?;
             *version = Some(found.number);
+            tags = store.tags(&found).await?;
             snapshot = Some((store, found));
         }
         source::register(ctx, &source).await?;
@@ -65,7 +68,14 @@ impl SubjectOptions {
         let walked = if let Source::Dir { path, .. } = &origin { Some(path.clone()) } else { None };
         let mount = self.mount.or(walked).unwrap_or_default();
         let given = Path::new(self.path.as_deref().unwrap_or(OsStr::new("")));
-        let inside = given.strip_prefix(&mount).ok().filter(|_| mount != Path::new(""));
+        let [whole, whole_mount] = [given, &mount].map(|it| std::path::absolute(it).ok());
+        let respelt =
+            whole.as_ref().zip(whole_mount).and_then(|(it, mount)| it.strip_prefix(mount).ok());
+        let inside = given
+            .strip_prefix(&mount)
+            .ok()
+            .filter(|_| mount != Path::new(""))
+            .or(respelt.filter(|_| given.is_absolute() || given.starts_with(".")));
         if inside.unwrap_or(given).components().any(|it| it.as_os_str() == "..") {
             return Err(Error::Usage("a path within a source cannot hold ..".into()));
         }
@@ -78,7 +88,7 @@ impl SubjectOptions {
             None => format!("{mount}{top}"),
         };
         let schema = ctx.table_provider("files").await?.schema();
-        Ok(Subject { source, origin, snapshot, schema, top, shown_top })
+        Ok(Subject { source, origin, snapshot, schema, tags, top, shown_top })
     }
 }
 
@@ -126,6 +136,20 @@ impl Subject {
     /// The SQL that is true where a row's inode may have other names.
     pub fn is_shared(&self) -> &'static str {
         "(fid IS NOT NULL AND coalesce(nlink > 1, true) AND coalesce(type <> 'dir', true))"
+    }
+
+    /// Whether two of its paths may be one inode, with no way to tell.
+    pub fn hides_links(&self) -> bool {
+        matches!(&self.origin, Source::Listing { layout, .. } if !layout.starts_with("s3-inventory"))
+            && !self.knows("fid")
+    }
+
+    /// Warns that totals may be too large.
+    pub fn note_hidden_links(&self, ctx: &SessionContext) {
+        if self.hides_links() {
+            metafusion::monitor(ctx)
+                .notice("the listing has no inode numbers, so each name of a file counts".into());
+        }
     }
 
     /// The columns that tell inodes apart.

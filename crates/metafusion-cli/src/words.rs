@@ -1,7 +1,7 @@
 //! Sorts out the words of `find`, `du` and `report` that clap cannot: an expression, and a path that follows
 //! a list of devices.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use clap::{Command, CommandFactory};
@@ -28,7 +28,12 @@ pub fn split(words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
             .find(|it| it.get_long_and_visible_aliases().is_some_and(|it| it.contains(&name)))?;
         Some(if has_value { 0 } else { option.get_num_args()?.max_values() })
     };
-    let has_listing = words.iter().any(|it| it.as_encoded_bytes().starts_with(b"--listing"));
+    let has = |option: &[u8]| {
+        words
+            .iter()
+            .any(|it| it.as_encoded_bytes().split(|&byte| byte == b'=').next() == Some(option))
+    };
+    let (has_mdt, has_listing) = (has(b"--mdt"), has(b"--listing"));
     let mut words = words.into_iter().peekable();
     let (mut own, mut paths, mut expression) =
         (Vec::from_iter(words.next()), Vec::new(), Vec::new());
@@ -41,11 +46,24 @@ pub fn split(words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
     };
     own.extend(words.next());
     let is_find = job.get_name() == "find";
+    // Two tests of `lfs find` have the names of our options.
+    let is_test = |word: &OsStr, next: Option<&OsStr>| {
+        is_find
+            && (word == "--ost" && (!has_mdt || next.is_some_and(find::is_ost_list))
+                || word == "--layout" && !has_listing)
+    };
     while let Some(word) = words.next() {
-        // Two tests of `lfs find` have the names of our options.
-        let is_test = word == "--ost" && words.peek().is_some_and(|it| find::is_ost_list(it))
-            || word == "--layout" && !has_listing;
-        match option(job, &word).filter(|_| !(is_find && is_test)) {
+        // `--pool=flash` is `--pool flash`.
+        if let Some((name, value)) = word.to_str().and_then(|it| it.split_once('='))
+            && is_find
+            && name.starts_with("--")
+            && (option(job, &word).is_none() || is_test(name.as_ref(), Some(value.as_ref())))
+        {
+            expression.extend([name.into(), value.into()]);
+            continue;
+        }
+        match option(job, &word).filter(|_| !is_test(&word, words.peek().map(OsString::as_os_str)))
+        {
             Some(0) => own.push(word),
             Some(1) => own.extend([word].into_iter().chain(words.next())),
             Some(_) => {

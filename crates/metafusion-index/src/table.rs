@@ -72,6 +72,7 @@ impl SnapshotTable {
         let groups = FileGroup::new(files).split_files(session.config().target_partitions());
         let source = ParquetSource::new(Arc::clone(&self.schema))
             .with_table_parquet_options(session.table_options().parquet.clone())
+            .with_pushdown_filters(true)
             .with_metadata_size_hint(32 << 10)
             .with_parquet_file_reader_factory(Arc::new(DefaultParquetFileReaderFactory::new(
                 self.storage.objects.clone(),

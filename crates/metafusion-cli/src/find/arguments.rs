@@ -101,8 +101,9 @@ fn apply_clause(mut mode: u32, clause: &str) -> Option<u32> {
     Some(mode)
 }
 
-/// A shell pattern as a `LIKE`, which tags and indexes can answer, if that is the same test.
-pub fn like(pattern: &[u8]) -> Option<String> {
+/// A shell pattern as a `LIKE`, which tags and indexes can answer, and whether that is the same test.
+/// If not, it lets more through.
+pub fn like(pattern: &[u8]) -> Option<(String, bool)> {
     let pattern = str::from_utf8(pattern).ok().filter(|it| !it.contains(['?', '[', '\\']))?;
     // Such a piece could match the end of a `\xNN` in a name's text.
     let is_safe = |piece: &str| {
@@ -115,7 +116,7 @@ pub fn like(pattern: &[u8]) -> Option<String> {
         if piece.starts_with('x') { digits < after_x.len().min(2) } else { digits == 0 }
     };
     let like = pattern.replace('%', r"\%").replace('_', r"\_").replace('*', "%");
-    pattern.split('*').skip(1).all(is_safe).then_some(like)
+    Some((like, pattern.split('*').skip(1).all(is_safe)))
 }
 
 /// A syntax of regular expressions.

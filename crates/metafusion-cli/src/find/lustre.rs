@@ -86,7 +86,11 @@ pub fn test(tests: &Tests, name: &str, argument: &str) -> Option<Result<Logic, F
             Ok(match argument {
                 "" => "empty(pools)".into(),
                 "*" => "NOT empty(pools)".into(),
-                pool => format!("array_has(pools, {})", quoted(pool)),
+                // The file system's name may come first.
+                pool => format!(
+                    "array_has(pools, {})",
+                    quoted(pool.split_once('.').map_or(pool, |it| it.1))
+                ),
             }),
         ),
         "stripe-count" => count("stripe_count"),

@@ -109,6 +109,11 @@ impl Arguments {
         if self.sql {
             return print_text(&format!("{};\n", query.sql));
         }
+        if query.scans_twice && subject.source.is_standard_input() {
+            return Err(Error::Refused(
+                "-empty and -prune read the source twice, so save it to a file".into(),
+            ));
+        }
         if query.prunes && !has_row(&ctx, "type = 'dir'").await? {
             return Err(Error::Refused(format!(
                 "{} lists no directories to prune; use ! -path",
@@ -171,6 +176,12 @@ impl Arguments {
     fn extra_columns(&self, subject: &Subject) -> Result<Vec<&'static str>> {
         if self.by_owner && !subject.knows("uid") && !subject.knows("user_name") {
             return Err(Error::Refused(format!("{} has no owners", subject.source)));
+        }
+        if self.fids && !matches!(subject.origin, Source::Mdt { .. } | Source::Listing { .. }) {
+            return Err(Error::Refused(format!("{} has no FIDs", subject.source)));
+        }
+        if (self.unique || self.fids) && subject.hides_links() {
+            return Err(Error::Refused(format!("{} has no FIDs or inode numbers", subject.source)));
         }
         let inode = [subject.identity(), &["nlink", "type"]].concat();
         let wanted = [

@@ -147,6 +147,12 @@ impl<'a> Tests<'a> {
                     Fid::parse(bytes).ok_or("expected a FID such as [0x200000401:0x1:0x0]")?;
                 self.on("fid", format!("fid = '{fid}'"))
             }
+            "tag"
+                if self.subject.knows("tags")
+                    && !self.subject.tags.iter().any(|it| it == argument) =>
+            {
+                Err(format!("no rule gives the tag '{argument}'").into())
+            }
             "tag" => self.on("tags", format!("array_has(tags, {})", quoted(argument))),
             "daystart" => {
                 let tomorrow =
@@ -156,11 +162,6 @@ impl<'a> Tests<'a> {
                     .ok_or("today has no end")?
                     .into();
                 Ok(Logic::Constant(true))
-            }
-            "delete" | "exec" | "execdir" | "ok" | "okdir" | "fprint" | "fprint0" | "fprintf"
-            | "fls" => {
-                Err("metafusion never deletes, runs or writes anything; use -print0 and xargs -0"
-                    .into())
             }
             "xdev" | "mount" => Err("use --one-file-system".into()),
             _ => self
@@ -232,7 +233,10 @@ impl<'a> Tests<'a> {
                 .parse::<f64>()
                 .ok()
                 .and_then(|it| DateTime::from_timestamp_micros((it * 1e6).round() as i64)),
-            "t" => string_to_datetime(&Local, &text).ok().map(Into::into),
+            "t" => ["", ":00"]
+                .iter()
+                .find_map(|seconds| string_to_datetime(&Local, &format!("{text}{seconds}")).ok())
+                .map(Into::into),
             "a" => of(metadata()?.accessed()),
             "m" => of(metadata()?.modified()),
             "B" => of(metadata()?.created()),
@@ -251,8 +255,10 @@ fn literal(time: DateTime<Utc>) -> String {
 
 fn glob(text: &str, pattern: &[u8], folds: bool) -> Result<Logic, Fault> {
     Fnmatch::new(pattern, folds).map_err(|cause| cause.to_string())?;
+    let exact = format!("fnmatch({text}, {}, {folds})", quoted(&escape(pattern)));
     Ok(Logic::test(match like(pattern).filter(|_| !folds) {
-        Some(like) => format!("{text} LIKE {}", quoted(&like)),
-        None => format!("fnmatch({text}, {}, {folds})", quoted(&escape(pattern))),
+        Some((like, true)) => format!("{text} LIKE {}", quoted(&like)),
+        Some((like, false)) => format!("({text} LIKE {} AND {exact})", quoted(&like)),
+        None => exact,
     }))
 }

@@ -19,6 +19,7 @@ pub struct Query {
     /// Whether the first columns say for each action if it is done, or NULL if that is undecided.
     pub has_flags: bool,
     pub prunes: bool,
+    pub scans_twice: bool,
 }
 
 struct Walk<'a> {
@@ -95,7 +96,13 @@ impl Query {
             columns.join(", "),
             Logic::all(filters).sql()
         );
-        Ok(Self { sql, actions: actions.into_iter().map(|it| it.0).collect(), has_flags, prunes })
+        Ok(Self {
+            sql,
+            actions: actions.into_iter().map(|it| it.0).collect(),
+            has_flags,
+            prunes,
+            scans_twice: prunes || tests.needs_holders,
+        })
     }
 }
 

@@ -8,37 +8,9 @@ use crate::{Error, Result};
 const MAX_WORDS: usize = 10_000;
 const MAX_NESTING: usize = 20;
 /// The tests, actions and options that take no argument.
-const BARE: [&str; 29] = [
-    "a",
-    "and",
-    "o",
-    "or",
-    "not",
-    "true",
-    "false",
-    "empty",
-    "nouser",
-    "nogroup",
-    "print",
-    "print0",
-    "ls",
-    "prune",
-    "daystart",
-    "foreign",
-    "lazy",
-    "noleaf",
-    "warn",
-    "nowarn",
-    "delete",
-    "quit",
-    "depth",
-    "xdev",
-    "mount",
-    "follow",
-    "readable",
-    "writable",
-    "executable",
-];
+const BARE: &str = "a and o or not true false empty nouser nogroup print print0 ls prune daystart foreign \
+    lazy noleaf warn nowarn delete quit depth xdev mount follow readable writable executable";
+const FORBIDDEN: &str = "delete exec execdir ok okdir fprint fprint0 fprintf fls";
 
 /// A test, an action or an option.
 pub struct Primary {
@@ -74,7 +46,9 @@ pub fn is_operator_or_test(word: &OsStr) -> bool {
 
 pub fn argument_count(word: &OsStr) -> usize {
     let word = word.to_string_lossy();
-    usize::from(word.starts_with('-') && !BARE.contains(&word.trim_start_matches('-')))
+    usize::from(
+        word.starts_with('-') && !BARE.split(' ').any(|it| it == word.trim_start_matches('-')),
+    )
 }
 
 pub fn parse(words: &[OsString]) -> Result<Syntax> {
@@ -168,6 +142,11 @@ impl Parser<'_> {
         }
         if !is_operator_or_test(word) {
             return Err(primary.fault("expected a test; if the shell expanded a pattern, quote it"));
+        }
+        if FORBIDDEN.split(' ').any(|it| it == primary.name()) {
+            return Err(primary.fault(
+                "metafusion never deletes, runs or writes anything; use -print0 and xargs -0",
+            ));
         }
         self.next += 1 + argument_count(word);
         if argument_count(word) > 0 {

@@ -68,7 +68,13 @@ pub async fn print(
     format: Format,
     bar: ProgressBar,
 ) -> Result<()> {
-    write_with(rows, ctx, format, |text| to_standard_output(text, &bar)).await
+    if format.is_table() || !io::stdout().is_terminal() {
+        return write_with(rows, ctx, format, |text| to_standard_output(text, &bar)).await;
+    }
+    let escaped = |text: &[u8]| {
+        String::from_utf8_lossy(text).split('\n').map(printable).collect::<Vec<_>>().join("\n")
+    };
+    write_with(rows, ctx, format, |text| to_standard_output(escaped(text).as_bytes(), &bar)).await
 }
 
 /// Prints a few rows that need no plan.

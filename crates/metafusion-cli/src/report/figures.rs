@@ -80,7 +80,7 @@ pub async fn gather(ctx: &SessionContext, subject: &Subject) -> Result<Value> {
         ));
     }
     if subject.knows("osts") {
-        let shares = "(SELECT unnest(osts) AS ost, bytes / nullif(cardinality(osts), 0) AS bytes, age FROM counted)";
+        let shares = "(SELECT unnest(osts) AS ost, share AS bytes, age FROM (SELECT osts, age, bytes / nullif(cardinality(osts), 0) AS share FROM counted))";
         for (part, key, from) in [("osts", "ost", shares), ("mdts", "mdt_index", "counted")] {
             queries.push((part, format!("SELECT {key} AS band, {TOTALS} FROM {from} GROUP BY 1 ORDER BY 1 LIMIT {MAX_TARGETS}")));
         }
@@ -167,8 +167,8 @@ async fn history(
     let diff = ctx.read_table(store.diff(Some(before.number), Some(newest.number)).await?)?;
     ctx.register_table("grown", growth(diff, subject.top_depth() + 2)?.into_view())?;
     let sql = format!(
-        "SELECT {} AS name, sum(bytes) AS bytes, sum(inodes) AS files FROM grown WHERE {}
-         GROUP BY dir HAVING sum(bytes) <> 0 OR sum(inodes) <> 0 ORDER BY abs(sum(bytes)) DESC, 1 LIMIT {ROWS}",
+        "SELECT * FROM (SELECT {} AS name, sum(bytes) AS bytes, sum(inodes) AS files FROM grown WHERE {} GROUP BY dir) changes
+         WHERE bytes <> 0 OR files <> 0 ORDER BY abs(bytes) DESC NULLS LAST, name LIMIT {ROWS}",
         subject.shown("dir"),
         subject.scope("dir").unwrap_or("true".into())
     );

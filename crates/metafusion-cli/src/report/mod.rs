@@ -45,9 +45,12 @@ impl Arguments {
         else {
             return Err(Error::Usage("the report's name must end in .html".into()));
         };
+        folder.metadata().map_err(failed)?;
         let (subject, staging) =
             (self.subject.open(&ctx).await?, Staging::new(folder).map_err(failed)?);
+        subject.note_hidden_links(&ctx);
         let mut figures = figures::gather(&ctx, &subject).await?;
+        figures["hidesLinks"] = subject.hides_links().into();
         figures["title"] = self.title.into();
         figures["made"] = Utc::now().format("%Y-%m-%d %H:%M UTC").to_string().into();
         staging

@@ -12,6 +12,7 @@
  * @property {string} top
  * @property {string} asOf
  * @property {boolean} isAllocated
+ * @property {boolean} hidesLinks
  * @property {number} unreadable
  * @property {Totals & {directories: number, unknown: number}} totals
  * @property {Directory[]} tree
@@ -240,7 +241,7 @@ function heading() {
   const { bytes, files, directories, cold = 0, unknown } = figures.totals;
   document.title = find("h1").textContent = figures.title;
   find("#subtitle").textContent = `${figures.top}, as of ${figures.asOf}`;
-  find("footer").textContent = `Made by metafusion on ${figures.made}, from ${figures.source}. A file with several names counts once.`;
+  find("footer").textContent = `Made by metafusion on ${figures.made}, from ${figures.source}. A file with several names counts ${figures.hidesLinks ? "for each" : "once"}.`;
   for (const [value, label] of [
     [size(bytes), figures.isAllocated ? "allocated" : "apparent size"],
     [count(files - directories), "files"],

@@ -27,7 +27,7 @@ fn the_extension_chooses_the_format() {
     assert!(
         fs::read_to_string(path("index.CSV"))
             .unwrap()
-            .contains("\nuser_id::7,user_id,7,1,10,,0,1,10,")
+            .contains("\nuser_id::7,user_id,7,1,10,,0,1,,,,10,")
     );
     assert!(fs::read(path("index.parquet")).unwrap().ends_with(b"PAR1"));
     assert!(

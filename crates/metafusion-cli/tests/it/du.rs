@@ -73,10 +73,15 @@ fn the_index_answers_where_it_has_the_same_numbers() {
     let uses_index = |words: &str| {
         du(&format!("--snapshot store --sql {words}")).concat().contains("FROM aggregates")
     };
-    assert!(
-        uses_index("--files-only -d 3") && !uses_index("-d 3") && !uses_index("--files-only /sub")
-    );
-    assert_eq!(du("--snapshot store --files-only -d 3"), du("--dir tree --files-only -d 3"));
+    let same = |words: &str| {
+        assert!(uses_index(words), "{words}");
+        assert_eq!(du(&format!("--snapshot store {words}")), du(&format!("--dir tree {words}")));
+    };
+    ["-d 4", "-d 2 --apparent", "-d 3 --files-only"].into_iter().for_each(same);
+    assert!(!uses_index("-d 5") && !uses_index("/sub") && !uses_index("--by user"));
+    output_in(folder, Command::new("find").args(["tree", "-type", "f", "-links", "+1", "-delete"]));
+    output_in(folder, &mut program(&["snapshot", "refresh", "store", "--scan-pattern", "/*"]));
+    same("/sub -d 2");
 }
 
 #[test]

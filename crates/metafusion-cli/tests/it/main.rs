@@ -7,6 +7,7 @@ mod find;
 mod follow;
 mod jobs;
 mod program;
+mod report;
 mod s3;
 mod snapshots;
 mod sources;

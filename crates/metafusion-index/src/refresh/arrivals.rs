@@ -79,7 +79,7 @@ impl Store {
             (&mut present, source)
         else {
             return Err(Error::refused(format!(
-                "only a folder or a bucket of listings gets new files, and the source is {source}"
+                "only MDTs, and a folder or bucket of listings, can be followed, and the source is {source}"
             )));
         };
         let read: BTreeSet<Arrival> = match base.root.attachments.get(READ) {

@@ -3,6 +3,8 @@
 //! New rows and the paths that may be gone are sorted together, so that each leaf is rewritten once.
 //! A path that may be gone is a row with no `fid`.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use chrono::Utc;
@@ -47,8 +49,11 @@ impl Store {
                 scanner.source
             )));
         };
+        let names = |osts: &[PathBuf]| {
+            osts.iter().map(|it| it.file_name().map(ToOwned::to_owned)).collect::<BTreeSet<_>>()
+        };
         if Layout::columns_of(&schema) != base.layout.columns
-            || !matches!(&base.source, Source::Mdt { osts: old, .. } if old.len() == osts.len())
+            || !matches!(&base.source, Source::Mdt { osts: old, .. } if names(old) == names(osts))
         {
             return Ok(Err("the last scan had other columns, or other OSTs".into()));
         }

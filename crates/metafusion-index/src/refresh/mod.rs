@@ -147,7 +147,7 @@ impl Store {
         }
         if source.is_none() && !base.is_source_reusable {
             return Err(Error::refused(format!(
-                "name the source: the last one, {}, was standard input, or holds only a part",
+                "name the source: the last one, {}, was standard input, holds only a part, or was followed",
                 base.source
             )));
         }
@@ -280,13 +280,24 @@ impl Store {
         );
         let (mut builder, mut rows) =
             (self.builder(uploads, layout, extras.tagging, false)?, whole_groups(scan.take_rows()));
+        let mut repeats = 0;
         while let Some(batch) = rows.try_next().await? {
+            let paths = keys(&batch);
+            repeats +=
+                (1..batch.num_rows()).filter(|&at| paths.value(at - 1) == paths.value(at)).count();
             for leaf in cutter.push(batch) {
                 builder.push_rows(leaf).await?;
             }
         }
         if let Some(leaf) = cutter.finish() {
             builder.push_rows(leaf).await?;
+        }
+        if repeats > 0 {
+            let notice = format!(
+                "rows that repeat a path, and are all kept: {repeats}; do two listings overlap?"
+            );
+            metafusion::monitor(&self.ctx).notice(notice.clone());
+            scan.report.notices.push(notice);
         }
         let mut root = builder.finish().await?;
         for (name, json) in extras.attachments {

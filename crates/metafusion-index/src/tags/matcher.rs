@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use aho_corasick::Anchored;
 use aho_corasick::automaton::{Automaton, StateID};
 use aho_corasick::nfa::contiguous::NFA;
+use memchr::memmem::Finder;
 use regex::bytes::{Regex, RegexSet, RegexSetBuilder};
 
 use super::pattern::Pattern;
@@ -22,9 +23,35 @@ pub struct Matcher {
     /// The pattern of each clue.
     owners: Vec<u32>,
     /// Most are never needed, so each is compiled at its first use.
-    patterns: Vec<(Pattern, OnceLock<Option<Regex>>)>,
+    patterns: Vec<(Pattern, OnceLock<Check>)>,
     /// The patterns that have no clue, and their positions.
     others: Option<(RegexSet, Vec<u32>)>,
+}
+
+/// What decides a pattern whose clue was seen.
+enum Check {
+    Contains(Box<Finder<'static>>),
+    EndsWith(Vec<u8>),
+    Regex(Option<Regex>),
+}
+
+impl Check {
+    fn new(pattern: &Pattern) -> Self {
+        match pattern.plain_text() {
+            Some((text, false)) => Self::Contains(Finder::new(text).into_owned().into()),
+            Some((text, true)) => Self::EndsWith(text.into()),
+            None => Self::Regex(pattern.compile().ok()),
+        }
+    }
+
+    #[inline]
+    fn passes(&self, text: &[u8]) -> bool {
+        match self {
+            Self::Contains(finder) => finder.find(text).is_some(),
+            Self::EndsWith(end) => text.ends_with(end),
+            Self::Regex(regex) => regex.as_ref().is_some_and(|it| it.is_match(text)),
+        }
+    }
 }
 
 impl Matcher {
@@ -92,12 +119,8 @@ impl Matcher {
                 }
             }
             for &(_, position) in &seen {
-                let (pattern, regex) = &self.patterns[position as usize];
-                if regex
-                    .get_or_init(|| pattern.compile().ok())
-                    .as_ref()
-                    .is_some_and(|it| it.is_match(text))
-                {
+                let (pattern, check) = &self.patterns[position as usize];
+                if check.get_or_init(|| Check::new(pattern)).passes(text) {
                     visit(row, position);
                 }
             }

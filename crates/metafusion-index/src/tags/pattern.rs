@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use globset::GlobBuilder;
 use regex::bytes::{Regex, RegexBuilder};
 use regex_syntax::hir::literal::Extractor;
-use regex_syntax::hir::{Hir, HirKind};
+use regex_syntax::hir::{Hir, HirKind, Look};
 
 const MAX_PATTERN_BYTES: usize = 8192;
 pub const MAX_COMPILED_BYTES: usize = 2 << 20;
@@ -42,6 +42,13 @@ impl Pattern {
         if glob.len() > 1 && glob.ends_with('/') {
             return Err(format!("no path ends in a slash; for all that is below, write {glob}**"));
         }
+        if glob.starts_with('!') {
+            return Err(
+                "a glob cannot be negated; use where, or write \\! for the character".into()
+            );
+        }
+        // Any other glob means the same on bytes, which is quicker.
+        let is_by_character = !glob.is_ascii() || glob.contains(['?', '[']);
         let glob = if glob.starts_with('/') || glob.starts_with("**/") {
             glob.into()
         } else {
@@ -59,7 +66,12 @@ impl Pattern {
             }
             _ => regex,
         };
-        Self::regex(&format!("(?s-u){regex}"), ignores_case)
+        let regex = if is_by_character {
+            format!("(?s){}", with_characters(&regex))
+        } else {
+            format!("(?s-u){regex}")
+        };
+        Self::regex(&regex, ignores_case)
     }
 
     /// SQL's `LIKE`, with a backslash to escape.
@@ -80,6 +92,23 @@ impl Pattern {
         let (start, end) =
             (if first == 0 { "^" } else { "" }, if last + 1 == parts.len() { "$" } else { "" });
         Self::regex(&format!("(?s){start}{}{end}", parts[first..=last].concat()), ignores_case).ok()
+    }
+
+    /// The text that it looks for, if it is no more than that, and whether it must come last.
+    pub fn plain_text(&self) -> Option<(&[u8], bool)> {
+        match self.parsed.kind() {
+            HirKind::Literal(text) => Some((&text.0, false)),
+            HirKind::Concat(parts) => match &parts[..] {
+                [text, end]
+                    if let HirKind::Literal(text) = text.kind()
+                        && *end == Hir::look(Look::End) =>
+                {
+                    Some((&text.0, true))
+                }
+                _ => None,
+            },
+            _ => None,
+        }
     }
 
     pub fn compile(&self) -> Result<Regex, String> {
@@ -103,6 +132,19 @@ impl Pattern {
     pub fn clues(&self) -> Option<Vec<Vec<u8>>> {
         clues(&self.parsed).filter(|clues| shortest(clues) >= 2)
     }
+}
+
+/// globset writes each byte past ASCII as `\xNN`.
+fn with_characters(regex: &str) -> String {
+    let (mut bytes, mut rest) = (Vec::new(), regex.as_bytes());
+    while let Some(escape) = rest.split_off(..if rest.starts_with(b"\\") { 2 } else { 1 }) {
+        let hex = |digits: &[u8]| u8::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
+        match (escape == br"\x").then(|| hex(rest.split_off(..2)?)).flatten() {
+            Some(byte) => bytes.push(byte),
+            None => bytes.extend(escape),
+        }
+    }
+    String::from_utf8_lossy(&bytes).into()
 }
 
 fn shortest(clues: &[Vec<u8>]) -> usize {

@@ -35,6 +35,18 @@ impl Store {
         Ok(self.storage.rule_book(&self.version(version).await?.root).await?.map(|book| book.text))
     }
 
+    /// The tags that a version's rules give, ascending.
+    pub async fn tags(&self, version: &Version) -> Result<Vec<String>> {
+        Ok(self
+            .storage
+            .rule_book(&version.root)
+            .await?
+            .unwrap_or_default()
+            .tags
+            .into_keys()
+            .collect())
+    }
+
     /// Makes a version with other rules, and rewrites no file. Queries follow the new rules at once.
     /// If the rules are the same, no version is made.
     pub async fn set_rules(&self, rules: &Rules) -> Result<Version> {

@@ -16,8 +16,7 @@ const MAX_TAG_BYTES: usize = 100;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
-    #[serde(default)]
-    rule: Vec<Spanned<Entry>>,
+    rule: Option<Vec<Spanned<Entry>>>,
 }
 
 #[derive(Deserialize)]
@@ -103,7 +102,9 @@ impl Rules {
             fault(line_of(at), tag_around(text, at), cause.message().into())
         })?;
         let mut rules = Vec::new();
-        for entry in file.rule {
+        // A file is empty for a moment while it is saved.
+        let none = || fault(1, None, "there is no [[rule]]; to have none, write rule = []".into());
+        for entry in file.rule.ok_or_else(none)? {
             let (line, entry) = (line_of(entry.span().start), entry.into_inner());
             let rule = entry.to_rule(line).and_then(|rule| match rules.len() < MAX_RULES {
                 true => Ok(rule),
@@ -136,10 +137,8 @@ impl PartialEq for Rules {
 /// The tag of the rule at an offset of a text that does not parse.
 fn tag_around(text: &str, at: usize) -> Option<&str> {
     const START: &str = "[[rule]]";
-    let rule = text[text.get(..at)?.rfind(START).unwrap_or(at)..]
-        .strip_prefix(START)?
-        .split(START)
-        .next()?;
+    let start = text.match_indices(START).map(|it| it.0).take_while(|&it| it <= at).last()?;
+    let rule = text[start..].strip_prefix(START)?.split(START).next()?;
     let value =
         rule.lines().find_map(|line| line.trim().strip_prefix("tag")?.trim().strip_prefix('='))?;
     value.split(['"', '\'']).nth(1)

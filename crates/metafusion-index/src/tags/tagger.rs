@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, AsArray, ListArray, RecordBatch, StringArray, UInt32Array,
+    ArrayRef, AsArray, BooleanArray, ListArray, RecordBatch, StringArray, UInt32Array,
 };
 use datafusion::arrow::buffer::OffsetBuffer;
-use datafusion::arrow::compute::{cast, take_record_batch};
+use datafusion::arrow::compute::{cast, concat, take_record_batch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, plan_err};
@@ -126,14 +126,30 @@ impl Condition {
         }
         let columns: Vec<_> = expr.column_refs().iter().map(|it| it.name.clone()).collect();
         let fields = columns.iter().map(|name| schema.field_with_name(name).cloned());
-        let own = Schema::new(fields.collect::<Result<Vec<_>, _>>()?).try_into()?;
-        Ok(Self { test: session.create_physical_expr(expr, &own)?, columns })
+        let own: DFSchema = Schema::new(fields.collect::<Result<Vec<_>, _>>()?).try_into()?;
+        let test = session.create_physical_expr(expr, &own)?;
+        // This finds the constants that do not fit, as in `size > '1G'`.
+        test.evaluate(&RecordBatch::new_empty(Arc::clone(own.inner())))?;
+        Ok(Self { test, columns })
     }
 
     fn test(&self, rows: &RecordBatch, chosen: &UInt32Array) -> Result<ArrayRef> {
         let positions = self.columns.iter().map(|name| rows.schema_ref().index_of(name));
         let own = rows.project(&positions.collect::<Result<Vec<_>, _>>()?)?;
         let own = if self.columns.is_empty() { own } else { take_record_batch(&own, chosen)? };
-        Ok(self.test.evaluate(&own)?.into_array(chosen.len())?)
+        self.evaluate(&own.slice(0, chosen.len()))
+    }
+
+    /// It is NULL for a row on which it fails, as by dividing by zero: no one file may stop an ingest.
+    fn evaluate(&self, rows: &RecordBatch) -> Result<ArrayRef> {
+        let (len, half) = (rows.num_rows(), rows.num_rows() / 2);
+        match self.test.evaluate(rows) {
+            Ok(passes) => Ok(passes.into_array(len)?),
+            Err(_) if len < 2 => Ok(Arc::new(BooleanArray::new_null(len))),
+            Err(_) => Ok(concat(&[
+                &self.evaluate(&rows.slice(0, half))?,
+                &self.evaluate(&rows.slice(half, len - half))?,
+            ])?),
+        }
     }
 }

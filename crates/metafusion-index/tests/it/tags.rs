@@ -213,6 +213,9 @@ async fn a_bad_rule_is_named_before_any_scan() {
         ("globe = 'a'", "line 7: tag 'bad': unknown field `globe`"),
         ("glob = 'a'\ncolumn = 'size'", "line 5: tag 'bad': there is no text column 'size'"),
         ("glob = 'a'\nwhere = 'sise > 0'", "line 5: tag 'bad': bad where: "),
+        ("glob = 'a'\nwhere = \"size > '1G'\"", "line 5: tag 'bad': bad where: "),
+        ("glob = '!a'", "cannot be negated"),
+        ("glob = 'a'\n[[rule]]\nglob = 'b'", "line 8: missing field `tag`"),
         ("glob = 'a'\nwhere = 'mtime < now()'", "so no now()"),
     ] {
         let text = format!("[[rule]]\ntag = 'good'\nglob = '*.c'\n\n[[rule]]\ntag = 'bad'\n{rule}");
@@ -244,6 +247,19 @@ async fn the_matcher_is_a_function_of_any_table() {
             "SELECT match_tags(named_struct('path', '{path}', 'type', '{kind}', 'mode', 420), 'hpc')"
         );
         assert_eq!(fixture.rows(&sql).await, [[tags]]);
+    }
+    assert!(Rules::parse("# nothing").is_err() && Rules::parse("rule = []").is_ok());
+    for (rule, expected) in [
+        ("glob = \"É.log\"\nignore_case = true", ["[t]", "[]"]),
+        ("glob = \"?.log\"", ["[t]", "[]"]),
+        ("glob = \"[à-é].*\"", ["[t]", "[]"]),
+        ("glob = \"*\"\nwhere = \"8 / blocks > 1\"", ["[]", "[t]"]),
+    ] {
+        let sql = format!(
+            "SELECT match_tags(named_struct('path', path, 'blocks', blocks), '[[rule]]\ntag = \"t\"\n{rule}')
+             FROM (VALUES ('/é.log', 0), ('/ab.log', 1)) files (path, blocks)"
+        );
+        assert_eq!(fixture.rows(&sql).await.concat(), expected, "{rule}");
     }
     // A store of a store has the rows, and rules of its own or none.
     let settings = Settings { rules: Some(Rules::read("hpc").unwrap()), ..Settings::default() };

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use chrono::{NaiveDate, NaiveTime};
 
-use super::record::{MIGRATE, RENAME, Record, type_name};
+use super::record::{MARK, MIGRATE, RENAME, Record, type_name};
 use crate::{Error, Fid, Result};
 
 const MAX_LINE: u64 = 1 << 16;
@@ -24,6 +24,8 @@ pub struct Reader {
     line: u64,
     /// Whether lines end in CRLF, as the first does. Otherwise a CR belongs to a name.
     has_crlf: Option<bool>,
+    /// Whether the last line that was read lacks its end.
+    is_cut: bool,
 }
 
 impl Reader {
@@ -33,8 +35,14 @@ impl Reader {
             device: file.clone(),
             cause: metafusion_ldiskfs::Error::Open(cause),
         })?;
-        let mut reader =
-            Self { input: BufReader::new(input), file, ahead: None, line: 0, has_crlf: None };
+        let mut reader = Self {
+            input: BufReader::new(input),
+            file,
+            ahead: None,
+            line: 0,
+            has_crlf: None,
+            is_cut: false,
+        };
         let mut first_other = None;
         while reader.advance()?.is_some_and(|line| head(line).is_none())
             && reader.line <= MAX_PREAMBLE
@@ -63,7 +71,7 @@ impl Reader {
         if len as u64 == MAX_LINE || line.contains(&0) {
             return Err(self.fault(self.line, format!("not UTF-8 or ASCII text; {EXPECTED}")));
         }
-        line.pop_if(|&mut it| it == b'\n');
+        self.is_cut |= line.pop_if(|&mut it| it == b'\n').is_none() && !is_blank(&line);
         if *self.has_crlf.get_or_insert(line.ends_with(b"\r")) {
             line.pop_if(|&mut it| it == b'\r');
         }
@@ -82,7 +90,14 @@ impl Reader {
             }
             kept = if is_blank(line) { kept } else { text.len() };
         }
-        parse(&text[..kept]).ok_or_else(|| self.fault(first, EXPECTED))
+        let record = parse(&text[..kept]).ok_or_else(|| self.fault(first, EXPECTED))?;
+        if self.is_cut && self.ahead.is_none() && !record.name.is_empty() {
+            return Err(self.fault(
+                first,
+                "the line has no end, so its name may be cut short; if it is whole, add a newline",
+            ));
+        }
+        Ok(record)
     }
 }
 
@@ -101,6 +116,7 @@ fn is_blank(line: &[u8]) -> bool {
 
 /// A damaged record must fail, and not pass for the rest of the name before it.
 fn starts_like_a_record(line: &[u8]) -> bool {
+    let line = line.trim_ascii_start();
     let digits = line.iter().take_while(|it| it.is_ascii_digit()).count();
     digits > 0 && matches!(line[digits..], [b' ', b'0'..=b'9', b'0'..=b'9', b'A'..=b'Z', ..])
 }
@@ -170,6 +186,11 @@ fn parse(text: &[u8]) -> Option<Record> {
     }
     let is_name = |name: &[u8]| name.len() <= MAX_NAME && !name.contains(&b'/');
     let is_one_line = ![&record.job, &record.nid].iter().any(|it| it.contains(&b'\n'));
-    (rest.is_empty() && is_one_line && is_name(&record.name) && is_name(&record.source_name))
-        .then_some(record)
+    let is_whole = !(MARK + 1..=RENAME).contains(&record.kind) || !record.name.is_empty();
+    (rest.is_empty()
+        && is_whole
+        && is_one_line
+        && is_name(&record.name)
+        && is_name(&record.source_name))
+    .then_some(record)
 }

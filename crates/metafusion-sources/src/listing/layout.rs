@@ -315,6 +315,9 @@ impl Layout {
     /// Whether records can give a shared column.
     pub(super) fn knows(&self, column: FileColumn) -> bool {
         use FileColumn as C;
+        if self.is_inventory {
+            return [C::Type, C::Size, C::Mtime].contains(&column);
+        }
         let gives = |kind: &Kind| match kind {
             Kind::Text(Text::Target) => column == C::Target,
             Kind::Text(Text::User) => column == C::UserName,

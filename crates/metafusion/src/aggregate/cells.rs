@@ -75,6 +75,11 @@ impl Cells {
         cells
     }
 
+    #[inline]
+    pub fn totals(&mut self, cell: usize) -> &mut Totals {
+        &mut self.totals[cell]
+    }
+
     /// Adds files to `cells`, one to each.
     pub fn add(&mut self, cells: &[usize], files: &Numbers) -> Result<()> {
         let changes = cells.windows(2).filter(|pair| pair[0] != pair[1]).count();

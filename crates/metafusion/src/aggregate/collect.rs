@@ -1,7 +1,7 @@
 //! Puts files in cells.
 
 use datafusion::arrow::array::{
-    Array, AsArray, BooleanArray, Int64Array, ListArray, RecordBatch, StringArray, UInt32Array,
+    Array, AsArray, BooleanArray, Int64Array, ListArray, RecordBatch, UInt32Array,
 };
 use datafusion::arrow::compute::{FilterBuilder, cast, take};
 use datafusion::arrow::datatypes::{DataType, Int64Type};
@@ -50,6 +50,12 @@ impl Family {
     pub const ALL: [Self; 3] = [Self::Directories, Self::Owners, Self::Ages];
 }
 
+/// Which of a batch's keys a row belongs to.
+enum Place {
+    Own(usize),
+    Parent(usize),
+}
+
 pub struct Collector {
     max_depth: usize,
     /// The bands, and the time that they count from.
@@ -71,9 +77,7 @@ impl Collector {
     }
 
     pub fn add(&mut self, files: &RecordBatch) -> Result<()> {
-        let texts = |column: FileColumn| files[column.name()].as_string::<i32>();
-        let (directories, is_counted) =
-            self.directories(texts(Path), texts(Type), files[IsPrimary.name()].as_boolean())?;
+        let (directories, is_counted) = self.directories(files)?;
         let filter = FilterBuilder::new(&is_counted).optimize().build();
         let numbers = |column: FileColumn| -> Result<Int64Array> {
             let counted = cast(&filter.filter(&files[column.name()])?, &DataType::Int64)?;
@@ -82,7 +86,7 @@ impl Collector {
         let files_counted =
             [numbers(Size)?, numbers(Atime)?, numbers(Ctime)?, numbers(Mtime)?, numbers(Blocks)?];
         let ids = [numbers(Uid)?, numbers(Gid)?, numbers(Projid)?];
-        let filesets = filter.filter(texts(Fileset))?;
+        let filesets = filter.filter(&files[Fileset.name()])?;
 
         let [by_directory, by_owners, by_age] = &mut self.cells;
         by_directory.add(&directories, &files_counted)?;
@@ -111,13 +115,10 @@ impl Collector {
     }
 
     /// Makes a cell for the directory of every row. Gives the cells of the rows that count, and
-    /// which rows those are.
-    fn directories(
-        &mut self,
-        paths: &StringArray,
-        kinds: &StringArray,
-        is_primary: &BooleanArray,
-    ) -> Result<(Vec<usize>, BooleanArray)> {
+    /// which rows those are. Other inodes are only added to their directory's totals.
+    fn directories(&mut self, files: &RecordBatch) -> Result<(Vec<usize>, BooleanArray)> {
+        let [paths, kinds] = [Path, Type].map(|it| files[it.name()].as_string::<i32>());
+        let (is_primary, mut others) = (files[IsPrimary.name()].as_boolean(), Vec::new());
         let (mut places, mut is_counted) = (Vec::with_capacity(paths.len()), Vec::new());
         let (mut keys, mut own_keys) = (Vec::new(), Keys::default());
         // Files mostly come by directory, so the last one is tried first.
@@ -134,18 +135,30 @@ impl Collector {
                 (last, depth) = key::directory_of(path, self.max_depth);
                 keys.push(last);
             }
+            let mut place = Place::Parent(keys.len() - 1);
             if kind == Some("dir") && depth < self.max_depth && path.len() > last.len() {
+                place = Place::Own(own_keys.len());
                 own_keys.bytes.extend(path.iter().chain(b"/"));
                 own_keys.end_key();
             }
             // A listing that gives no types is taken for one of files.
             let counts = matches!(kind, None | Some("file" | "link")) && is_primary != Some(false);
             places.extend(counts.then_some(keys.len() - 1));
+            others.extend(
+                (!counts && is_primary != Some(false)).then_some((is_counted.len(), place)),
+            );
             is_counted.push(counts);
         }
         let cells = &mut self.cells[Family::Directories as usize];
-        cells.find(&own_keys.to_vec());
-        let found = cells.find(&keys);
+        let (own, found) = (cells.find(&own_keys.to_vec()), cells.find(&keys));
+        let [sizes, blocks] = [Size, Blocks].map(|it| files[it.name()].as_primitive());
+        for (row, place) in others {
+            let cell = match place {
+                Place::Own(at) => own[at],
+                Place::Parent(at) => found[at],
+            };
+            cells.totals(cell).add_other(at(sizes, row), at(blocks, row));
+        }
         Ok((places.into_iter().map(|place| found[place]).collect(), is_counted.into()))
     }
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use datafusion::arrow::array::{
-    ArrayRef, AsArray, BinaryArray, BinaryBuilder, RecordBatch, StringBuilder,
+    ArrayRef, AsArray, BinaryArray, BinaryBuilder, BooleanArray, RecordBatch, StringBuilder,
 };
+use datafusion::arrow::compute::nullif;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
@@ -49,7 +50,12 @@ impl Shape {
             }
             Self::Ages(..) => ages::fields(),
         };
-        fields.extend(Totals::fields());
+        let is_index = matches!(self, Self::Index(_));
+        fields.extend(Totals::fields().into_iter().take(if is_index {
+            Totals::COLUMNS
+        } else {
+            Totals::FILE_COLUMNS
+        }));
         for (at, measure) in MEASURES[..self.specs().len()].iter().enumerate() {
             fields.extend(
                 fold::STATISTICS
@@ -126,6 +132,13 @@ impl Rollup {
         let totals = fold::totals(&mut self.totals, &steps, &Totals::read(totals));
         columns.iter_mut().zip(totals).for_each(|(columns, totals)| columns.extend(totals));
         let [mut columns, mut aside] = columns;
+        let others = columns.split_off(columns.len() - (Totals::COLUMNS - Totals::FILE_COLUMNS));
+        if let Shape::Index(_) = self.shape {
+            let is_owner = BooleanArray::from_unary(&closed, |key| !key.starts_with(b"/"));
+            for column in others {
+                columns.push(nullif(&column, &is_owner)?);
+            }
+        }
         for task in tasks {
             let (outcome, fold) =
                 task.join_unwind().await.map_err(|it| DataFusionError::ExecutionJoin(it.into()))?;

@@ -26,22 +26,36 @@ const WIDE_CLASSES: [(&str, &str); 8] = [
     ("[:punct:]", r"[^\p{Cc}\s\p{Cn}\p{Alphabetic}\d]"),
 ];
 
-type Test = Arc<dyn Fn(&[u8]) -> bool + Send + Sync>;
+/// Threads that share a regex wait for its scratch space, so each batch has a clone.
+trait Test: Clone + Send + Sync + 'static {
+    fn passes(&self, name: &[u8]) -> bool;
+}
+
+impl Test for Regex {
+    fn passes(&self, name: &[u8]) -> bool {
+        self.is_match(name)
+    }
+}
+
+impl Test for Fnmatch {
+    fn passes(&self, name: &[u8]) -> bool {
+        self.matches(name)
+    }
+}
 
 pub fn functions() -> [ScalarUDF; 2] {
-    let fnmatch = |pattern: &str, ignores_case| {
-        let pattern = Fnmatch::new(&unescape(pattern), ignores_case)?;
-        Ok(Arc::new(move |name: &[u8]| pattern.matches(name)) as Test)
-    };
+    let fnmatch = |pattern: &str, ignores_case| Fnmatch::new(&unescape(pattern), ignores_case);
     let regex = |pattern: &str, ignores_case| {
-        let regex = RegexBuilder::new(pattern).case_insensitive(ignores_case).build()?;
-        Ok(Arc::new(move |name: &[u8]| regex.is_match(name)) as Test)
+        RegexBuilder::new(pattern).case_insensitive(ignores_case).build()
     };
     [matcher("fnmatch", fnmatch), matcher("regexp_bytes", regex)]
 }
 
-fn matcher(name: &'static str, compile: fn(&str, bool) -> Result<Test, regex::Error>) -> ScalarUDF {
-    let cache = Mutex::new(HashMap::<(String, bool), Test>::new());
+fn matcher<T: Test>(
+    name: &'static str,
+    compile: fn(&str, bool) -> Result<T, regex::Error>,
+) -> ScalarUDF {
+    let cache = Mutex::new(HashMap::<(String, bool), T>::new());
     function(
         name,
         &[DataType::Utf8, DataType::Utf8, DataType::Boolean],
@@ -57,16 +71,17 @@ fn matcher(name: &'static str, compile: fn(&str, bool) -> Result<Test, regex::Er
             let test = known.map_or_else(|| compile(pattern, ignores_case), Ok);
             let test = test.map_err(|cause| exec_datafusion_err!("{name}: {cause}"))?;
             if cache.lock().len() < MAX_CACHED {
-                cache.lock().insert(key, Arc::clone(&test));
+                cache.lock().insert(key, test.clone());
             }
             let answers =
-                BooleanArray::from_unary(&texts(arguments)?, |text| test(&unescape(text)));
+                BooleanArray::from_unary(&texts(arguments)?, |text| test.passes(&unescape(text)));
             Ok(ColumnarValue::Array(Arc::new(answers)))
         },
     )
 }
 
 /// A shell pattern, as `find -name` takes it. `*` matches a slash and a leading dot too.
+#[derive(Clone)]
 pub struct Fnmatch {
     /// For a name and a pattern that are both UTF-8.
     by_character: Option<Regex>,

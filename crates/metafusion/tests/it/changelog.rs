@@ -126,13 +126,17 @@ fn saved_text_reads_as_users_save_it() {
     for text in [
         TEXT.into(),
         TEXT.trim().into(),
+        TEXT.replace("\n2", "\n 2"),
         format!("\u{FEFF}{}", TEXT.replace('\n', "\r\n\r\n")),
         format!("$ lfs changelog\n{TEXT}"),
     ] {
         std::fs::write(&file, text).unwrap();
         assert_eq!(session.rows(&sql), [["1", "my pics", "", ""], ["2", "", "cp.500", "600"]]);
     }
+    std::fs::write(&file, &TEXT[..TEXT.find("ics").unwrap()]).unwrap();
+    assert!(session.error(&sql).contains("line 1: the line has no end"));
     for (text, line) in [
+        (TEXT.replacen(" p=[0x200000007:0x1:0x0] my pics", "", 1), 1),
         (TEXT.replace("15:15:36", "25:15:36"), 2),
         ("size,path\n".into(), 1),
         (format!("{TEXT}junk\n"), 2),
