@@ -10,7 +10,9 @@ use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
 
 use crate::output::Format;
 use crate::source::SourceOptions;
-use crate::{Error, Result, aggregate, diff, du, find, manual, publish, report, snapshot, words};
+use crate::{
+    Error, Result, aggregate, diff, du, find, manual, publish, report, snapshot, words, worker,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,6 +27,9 @@ Examples:
   metafusion -c \"SELECT lustre_fid2path('[0x200000401:0x1:0x0]', '/dev/mapper/mdt0')\"
 
 The exit status is 1 after a failure or an incomplete answer, and 2 after a usage error.";
+
+/// A worker shares its machine with a Lustre server, so it has a limit by default.
+const WORKER_MEMORY: usize = 4 << 30;
 
 /// SQL on the metadata of very large file systems. With no -c or -f, it starts a shell.
 #[derive(Parser)]
@@ -66,6 +71,8 @@ pub enum Job {
     Diff(diff::Arguments),
     /// Send a store's files and aggregates to Globus Search, as Icicle's records
     Publish(publish::Arguments),
+    /// Serve this machine's MDTs and OSTs to those who give --workers
+    Worker(worker::Arguments),
     #[command(flatten)]
     Manual(manual::Command),
 }
@@ -124,6 +131,9 @@ impl Arguments {
         let mut arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         if let Some(Job::Find(find)) = &mut arguments.job {
             find.expression = expression;
+        }
+        if let Some(Job::Worker(_)) = arguments.job {
+            arguments.common.memory_limit.get_or_insert(WORKER_MEMORY);
         }
         let positions = |name| matches.indices_of(name).into_iter().flatten();
         let texts = positions("command").zip(arguments.command.iter().cloned().map(Script::Text));

@@ -23,6 +23,7 @@ mod source;
 mod staging;
 mod subject;
 mod words;
+mod worker;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -61,6 +62,7 @@ fn run(mut session: Session, arguments: Arguments, scripts: Vec<Script>) -> Resu
         Some(Job::Find(job)) => session.perform(|ctx, bar| job.run(ctx, bar))?,
         Some(Job::Du(job)) => session.perform(|ctx, bar| job.run(ctx, format, bar))?,
         Some(Job::Report(job)) => session.perform(|ctx, _| job.run(ctx))?,
+        Some(Job::Worker(job)) => session.perform(|ctx, _| job.run(ctx))?,
         Some(Job::Manual(job)) => job.run(format)?,
         Some(Job::Publish(job)) => session.perform(|ctx, _| job.run(ctx))?,
         None if scripts.is_empty() && std::io::stdin().is_terminal() => {

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use clap::{ArgGroup, Args};
 use datafusion::prelude::SessionContext;
 use metafusion::{Layout, LustreTable, PRESETS, SequentialTable, SourceError, Table};
+use metafusion_cluster::{Cluster, Credentials};
 use metafusion_index::{Source, Store};
 
 use crate::Result;
 
-const ORIGINS: [&str; 6] = ["mdt", "gufi", "listing", "dir", "bucket", "snapshot"];
+const ORIGINS: [&str; 7] = ["mdt", "workers", "gufi", "listing", "dir", "bucket", "snapshot"];
 
 /// clap waives `requires` where another source is given, and the option would be ignored.
 fn all_but(wanted: &[&str]) -> Vec<&'static str> {
@@ -29,6 +30,10 @@ pub struct SourceOptions {
     /// Lustre OST devices or images, for true sizes and times. They also give ost_objects
     #[arg(long, value_name = "DEV", num_args = 1.., requires = "mdt", conflicts_with_all = all_but(&["mdt"]))]
     ost: Vec<PathBuf>,
+
+    /// Workers that hold the MDTs and OSTs. They give the same tables
+    #[arg(long, value_name = "HOST:PORT,…", value_delimiter = ',')]
+    workers: Vec<String>,
 
     /// A GUFI index, or its trace files
     #[arg(long, value_name = "PATH")]
@@ -83,6 +88,8 @@ impl SourceOptions {
         let listing = self.listing.clone().zip(self.layout.clone());
         ((!self.mdt.is_empty())
             .then(|| Source::Mdt { devices: self.mdt.clone(), osts: self.ost.clone() }))
+        .or((!self.workers.is_empty())
+            .then(|| Source::Workers { addresses: self.workers.clone(), has_osts: false }))
         .or(self.gufi.clone().map(|path| Source::Gufi { path, skip_bad_records }))
         .or(listing.map(|(location, layout)| Source::Listing {
             location,
@@ -115,6 +122,9 @@ pub async fn register(ctx: &SessionContext, source: &Source) -> Result<()> {
                 tables.push(("ost_objects", Arc::new(SequentialTable::ost_objects(osts)) as _));
             }
             tables
+        }
+        Source::Workers { addresses, .. } => {
+            Cluster::connect(ctx, addresses, Credentials::from_environment()?).await?.tables()
         }
         Source::Snapshot { store, version } => ["files", "aggregates"]
             .into_iter()

@@ -54,7 +54,7 @@ fn text(path: &Path) -> String {
 
 impl SubjectOptions {
     pub async fn open(self, ctx: &SessionContext) -> Result<Subject> {
-        let mut source = self.source.required();
+        let mut source = self.source.required().described(ctx).await?;
         let (mut snapshot, mut tags) = (None, Vec::new());
         if let Source::Snapshot { store, version } = &mut source {
             let store = Store::open(ctx, store)?;

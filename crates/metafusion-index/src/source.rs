@@ -8,6 +8,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::prelude::SessionContext;
 use metafusion::schema::FileColumn;
 use metafusion::{FilesTable, Globs, Gufi, Listing, LustreTable, Table, Walk};
+use metafusion_cluster::{Cluster, Credentials};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, Store};
@@ -23,6 +24,8 @@ pub enum Source {
         #[serde(default)]
         osts: Vec<PathBuf>,
     },
+    /// The workers that hold the targets of a Lustre file system. [`Self::described`] sets `has_osts`.
+    Workers { addresses: Vec<String>, has_osts: bool },
     /// A GUFI index, or its traces.
     Gufi { path: PathBuf, skip_bad_records: bool },
     /// A text listing, and a preset's name or a description of its columns.
@@ -38,6 +41,21 @@ pub enum Source {
 const STANDARD_INPUT: &str = "-";
 
 impl Source {
+    /// The source, with what only a look at it can tell.
+    pub async fn described(mut self, ctx: &SessionContext) -> Result<Self> {
+        if let Self::Workers { addresses, has_osts } = &mut self {
+            *has_osts = Cluster::connect(ctx, addresses, Credentials::from_environment()?)
+                .await?
+                .has_osts();
+        }
+        Ok(self)
+    }
+
+    /// Whether it is read from Lustre's devices.
+    pub fn is_lustre(&self) -> bool {
+        matches!(self, Self::Mdt { .. } | Self::Workers { .. })
+    }
+
     /// Its `files` table.
     pub async fn table(&self, ctx: &SessionContext) -> Result<Arc<dyn TableProvider>> {
         self.table_within(ctx, None).await
@@ -52,6 +70,11 @@ impl Source {
         if let Self::Snapshot { store, version } = self {
             return Store::open(ctx, store)?.files(*version).await;
         }
+        if let Self::Workers { addresses, .. } = self {
+            return Ok(Cluster::connect(ctx, addresses, Credentials::from_environment()?)
+                .await?
+                .files());
+        }
         Ok(match self.export()? {
             Some(files) => Arc::new(globs.cloned().into_iter().fold(files, FilesTable::pruned_by)),
             None => {
@@ -63,10 +86,10 @@ impl Source {
         })
     }
 
-    /// The table of any source but MDTs and stores.
+    /// The table of any source but Lustre and stores.
     fn export(&self) -> Result<Option<FilesTable>> {
         Ok(Some(match self {
-            Self::Mdt { .. } | Self::Snapshot { .. } => return Ok(None),
+            Self::Mdt { .. } | Self::Workers { .. } | Self::Snapshot { .. } => return Ok(None),
             Self::Gufi { path, skip_bad_records } => {
                 Gufi::new(path).skip_bad_records(*skip_bad_records).into()
             }
@@ -90,6 +113,7 @@ impl Source {
             (.., Path | Name | RawPath | SizeSource | IsPrimary) => true,
             (Ok(Some(files)), ..) => files.knows(column),
             (_, Self::Mdt { osts, .. }, Blocks) => !osts.is_empty(),
+            (_, &Self::Workers { has_osts, .. }, Blocks) => has_osts,
             _ => ![UserName, GroupName, Fileset].contains(&column),
         }
     }
@@ -156,6 +180,7 @@ impl fmt::Display for Source {
                 devices.iter().try_for_each(|device| write!(f, " {}", device.display()))?;
                 if osts.is_empty() { Ok(()) } else { write!(f, " with {} OSTs", osts.len()) }
             }
+            Self::Workers { addresses, .. } => write!(f, "workers {}", addresses.join(",")),
             Self::Gufi { path, .. } => write!(f, "gufi {}", path.display()),
             Self::Listing { location, .. } => write!(f, "listing {location}"),
             Self::Dir { path, .. } => write!(f, "dir {}", path.display()),

@@ -30,6 +30,11 @@ pub trait Device: Send + Sync + 'static {
     fn is_ahead_of_journal(&self) -> bool {
         false
     }
+
+    /// Whether each read crosses a network.
+    fn is_remote(&self) -> bool {
+        false
+    }
 }
 
 /// Whether reads pass through the page cache.

@@ -59,6 +59,21 @@ impl Filesystem {
         &self.superblock
     }
 
+    /// The length of the device.
+    pub fn device_size(&self) -> u64 {
+        self.disk.size()
+    }
+
+    /// Whether each read crosses a network.
+    pub fn is_remote(&self) -> bool {
+        self.disk.raw.device.is_remote()
+    }
+
+    /// Some bytes of the device, with the journal's changes.
+    pub fn read_device(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
+        Ok(self.disk.read_new(offset, len)?.to_vec())
+    }
+
     /// How many bytes have been read from the device.
     pub fn bytes_read(&self) -> u64 {
         self.disk.bytes_read()

@@ -20,6 +20,9 @@ pub enum Error {
     /// The list of devices is empty.
     #[error("no {0} was given")]
     NoDevices(&'static str),
+    /// A host was asked for a target that it does not have.
+    #[error("{0} {1} is not served here")]
+    NotServed(&'static str, u32),
     /// Two devices are the same target.
     #[error("{target} is given twice: as {first} and as {second}")]
     Doubled { target: String, first: String, second: String },

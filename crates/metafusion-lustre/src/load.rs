@@ -8,6 +8,8 @@ use parking_lot::Mutex;
 
 use crate::decoder::{Decoder, Keep};
 use crate::records::{InodeRow, Location, Needs, Records, Role};
+use crate::target::Volume;
+use crate::threads::take_next;
 use crate::{Fid, Mdts, Result};
 
 const SEARCH_BATCH: usize = 2048;
@@ -177,11 +179,23 @@ impl Mdts {
         keep: Keep,
         visit: impl Fn(&mut Records) -> Result<ControlFlow<()>> + Sync,
     ) -> Result<()> {
-        let groups = self.enumerate().flat_map(|(position, mdt)| {
-            (0..mdt.fs.superblock().group_count).map(move |group| (position, group))
-        });
+        self.search_among(|_| true, needs, keep, visit)
+    }
+
+    /// Like [`Self::search_until`], on some of the MDTs.
+    pub(crate) fn search_among(
+        &self,
+        is_wanted: fn(&Volume) -> bool,
+        needs: Needs,
+        keep: Keep,
+        visit: impl Fn(&mut Records) -> Result<ControlFlow<()>> + Sync,
+    ) -> Result<()> {
+        let groups =
+            self.enumerate().filter(|(_, mdt)| is_wanted(mdt)).flat_map(|(position, mdt)| {
+                (0..mdt.fs.superblock().group_count).map(move |group| (position, group))
+            });
         let (groups, stopped) = (Mutex::new(groups), AtomicBool::new(false));
-        self.on_each_thread(|| {
+        self.options.on_each_thread(|| {
             let mut reader = TableReader::default();
             let (mut decoder, mut records) = (Decoder::new(needs, keep), Records::default());
             let mut has_more = true;
@@ -211,37 +225,6 @@ impl Mdts {
             Ok(())
         })
     }
-
-    /// Runs `work` on each of `items`, on several threads if there are several items.
-    pub(crate) fn in_parallel<T>(
-        &self,
-        mut items: impl ExactSizeIterator<Item = T> + Send,
-        work: impl Fn(T) -> Result<()> + Sync,
-    ) -> Result<()> {
-        if items.len() <= 1 {
-            return items.try_for_each(work);
-        }
-        let (items, failed) = (Mutex::new(items), AtomicBool::new(false));
-        self.on_each_thread(|| {
-            while !failed.load(Relaxed)
-                && let Some(item) = take_next(&items)
-            {
-                work(item).inspect_err(|_| failed.store(true, Relaxed))?;
-            }
-            Ok(())
-        })
-    }
-
-    fn on_each_thread(&self, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
-        std::thread::scope(|scope| {
-            let helpers: Vec<_> = (1..self.options.threads)
-                .map_while(|_| std::thread::Builder::new().spawn_scoped(scope, &work).ok())
-                .collect();
-            helpers.into_iter().fold(work(), |outcome, helper| {
-                outcome.and(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            })
-        })
-    }
 }
 
 /// An inode that may be the one with the FID at `position`.
@@ -250,9 +233,4 @@ pub struct Candidate {
     pub position: usize,
     /// 0 matches any.
     pub generation: u32,
-}
-
-/// The next item of a shared iterator. The lock is released before the caller goes on.
-pub fn take_next<T>(items: &Mutex<impl Iterator<Item = T>>) -> Option<T> {
-    items.lock().next()
 }

@@ -146,6 +146,18 @@ impl Monitor {
         self.0.findings.lock().clone().into()
     }
 
+    /// Adds the findings of another monitor.
+    pub fn absorb(&self, report: Report) {
+        report
+            .unreadable
+            .iter()
+            .for_each(|it| self.unreadable(&it.source, it.part.clone(), &it.cause));
+        report.notices.into_iter().for_each(|it| self.notice(it));
+        self.skipped(report.skipped_records);
+        self.0.findings.lock().unlisted +=
+            report.unreadable_count.saturating_sub(report.unreadable.len() as u64);
+    }
+
     /// Counts bad records that were passed over.
     pub fn skipped(&self, records: u64) {
         self.0.findings.lock().skipped_records += records;

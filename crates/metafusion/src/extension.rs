@@ -11,13 +11,18 @@ use object_store::ObjectStore;
 
 pub use metafusion_sources::{LocalStorage as LocalFiles, Storage as Files};
 
+use crate::Report;
+pub use crate::aggregate::{Delegate, Gather};
 pub use crate::arguments::{Arguments, TableFunction};
 pub use crate::constraint::stands_alone;
 pub use crate::files::can_have_other_names;
 use crate::files::store::Remote;
+use crate::findings::Findings;
 use crate::lustre::Devices;
 pub use crate::runs::{sort_by_first_column, sorted};
 use crate::settings::Settings;
+use datafusion::common::config::ConfigOptions;
+use metafusion_lustre::{Options, Peers};
 
 /// The object store of a URL, and the key within it. If the session has none for the URL, one for
 /// S3 is made from the environment.
@@ -37,6 +42,46 @@ pub fn open_mdts(
 ) -> Result<Arc<metafusion_lustre::Mdts>> {
     let (config, runtime) = (ctx.copied_config(), ctx.runtime_env());
     Ok(Devices::new(mdts).with_osts(osts).open(config.options(), Some(&runtime.memory_pool))?.mdts)
+}
+
+/// How `ctx` reads devices: its settings, memory and monitor.
+pub fn device_options(ctx: &SessionContext) -> Options {
+    let (config, runtime) = (ctx.copied_config(), ctx.runtime_env());
+    Devices::new([""; 0]).options(
+        config.options(),
+        &Findings::of(config.options()),
+        Some(&runtime.memory_pool),
+    )
+}
+
+/// Gives `ctx` a monitor of its own, in place of one that it shares with the session that it came from.
+pub fn fresh_monitor(ctx: &SessionContext) -> crate::Monitor {
+    Settings::update(&mut ctx.state_ref().write(), |settings| {
+        settings.monitor.insert(Default::default()).clone()
+    })
+}
+
+/// Makes the Lustre tables of `ctx` find their devices through `peers`.
+pub fn set_peers(ctx: &SessionContext, peers: Arc<dyn Peers>) {
+    Settings::update(&mut ctx.state_ref().write(), |settings| settings.peers = Some(peers));
+}
+
+/// The reference time of a query, and whether it ignores journals.
+pub fn query_settings(config: &ConfigOptions) -> (DateTime<Utc>, bool) {
+    let settings = Settings::of(config);
+    (settings.reference_time(), settings.ignores_journal)
+}
+
+/// Makes the sketch aggregates of `ctx` those that the planner gives a query with this reference time.
+pub fn fix_reference_time(ctx: &SessionContext, time: DateTime<Utc>) {
+    crate::quantile::register_sketches(ctx, Some(time));
+}
+
+/// Treats what a scan found elsewhere as if it had run here. It fails where that scan would have.
+pub fn deliver(report: Report, config: &ConfigOptions) -> Result<()> {
+    let findings = Findings::of(config);
+    findings.monitor.absorb(report);
+    findings.raise()
 }
 
 /// The session's `metafusion.as_of`, or else the last midnight UTC.

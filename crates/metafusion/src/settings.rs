@@ -1,6 +1,7 @@
 //! What a session holds for metafusion. `SET metafusion.… = …` reaches it.
 
 use std::any::Any;
+use std::sync::Arc;
 
 use chrono::{DateTime, NaiveTime, Utc};
 use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
@@ -8,6 +9,7 @@ use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, Ex
 use datafusion::common::config_err;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
+use metafusion_lustre::Peers;
 
 use crate::{IoMode, Monitor};
 
@@ -20,6 +22,7 @@ pub struct Settings {
     pub monitor: Option<Monitor>,
     pub io_mode: IoMode,
     pub ignores_journal: bool,
+    pub peers: Option<Arc<dyn Peers>>,
     as_of: Option<DateTime<Utc>>,
 }
 

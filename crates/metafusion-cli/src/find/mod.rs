@@ -161,7 +161,7 @@ impl Arguments {
                 counted(undecided, "file")
             ));
         }
-        if matches!(subject.origin, Source::Mdt { .. })
+        if subject.origin.is_lustre()
             && subject.shown_top == subject.top
             && !is_terminal
             && !self.fids
@@ -177,7 +177,10 @@ impl Arguments {
         if self.by_owner && !subject.knows("uid") && !subject.knows("user_name") {
             return Err(Error::Refused(format!("{} has no owners", subject.source)));
         }
-        if self.fids && !matches!(subject.origin, Source::Mdt { .. } | Source::Listing { .. }) {
+        if self.fids
+            && !subject.origin.is_lustre()
+            && !matches!(subject.origin, Source::Listing { .. })
+        {
             return Err(Error::Refused(format!("{} has no FIDs", subject.source)));
         }
         if (self.unique || self.fids) && subject.hides_links() {

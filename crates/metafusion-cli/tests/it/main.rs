@@ -12,6 +12,7 @@ mod s3;
 mod snapshots;
 mod sources;
 mod tree;
+mod workers;
 
 use std::io::Write;
 use std::process::{Child, Command, Stdio};

@@ -45,7 +45,7 @@ impl Store {
         let (time, schema) = (Utc::now(), Table::Files.schema());
         let Source::Mdt { osts, .. } = &scanner.source else {
             return Err(Error::refused(format!(
-                "only MDTs have a changelog, and the source is {}",
+                "a changelog is followed only with --mdt, and the source is {}",
                 scanner.source
             )));
         };

@@ -100,7 +100,8 @@ impl Store {
     /// version lacks them, and [`Version::unreadable`] says how many.
     pub async fn create(&self, source: Source, settings: Settings) -> Result<Version> {
         self.storage.check_unused(false).await?;
-        let (time, scanner) = (Utc::now(), Scanner::new(&self.ctx, source, false)?);
+        let (time, scanner) =
+            (Utc::now(), Scanner::new(&self.ctx, source.described(&self.ctx).await?, false)?);
         let extras = self.extras(&scanner, None, &settings).await?;
         // A store that cannot be made should not be found out after an hour's scan.
         self.storage.make_private()?;
@@ -141,7 +142,12 @@ impl Store {
                 "only what is new is read, so there can be no scan patterns or settings",
             ));
         }
-        let named = source.clone().unwrap_or_else(|| base.source.clone()).absolute()?;
+        let named = source
+            .clone()
+            .unwrap_or_else(|| base.source.clone())
+            .absolute()?
+            .described(&self.ctx)
+            .await?;
         if takes_new_listings && !(follows_changelog && matches!(named, Source::Mdt { .. })) {
             return self.follow_listings(&base, &named).await;
         }

@@ -67,7 +67,7 @@ impl Atlas {
     ) -> Result<Vec<Location>> {
         self.full.extend((0..).zip(std::mem::take(&mut self.open)));
         let holders = Mutex::new(self.unmapped.clone());
-        mdts.in_parallel(self.full.iter_mut(), |(mdt, listing)| {
+        mdts.options.in_parallel(self.full.iter_mut(), |(mdt, listing)| {
             let (at, device) = (|inode| Location { mdt: *mdt, inode }, mdts.at(*mdt));
             let outcome = listing.visit(&device.fs, |directory, entry| {
                 if !entry.is_ok_and(|entry| !is_wanted(at(entry.inode), &entry)) {

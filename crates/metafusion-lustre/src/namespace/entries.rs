@@ -69,7 +69,7 @@ impl Mdts {
             level.sort_unstable();
             claim.grow_to(seen.allocation_size() + size_of_val(&level[..]))?;
             let below = Mutex::new(Vec::new());
-            self.in_parallel(level.chunks(DIRECTORIES_PER_BATCH), |directories| {
+            self.options.in_parallel(level.chunks(DIRECTORIES_PER_BATCH), |directories| {
                 if !stopped.load(Relaxed) {
                     let mut next = Vec::new();
                     if visit(&mut self.load(directories, Needs::ENTRIES)?, &mut next)?.is_break() {

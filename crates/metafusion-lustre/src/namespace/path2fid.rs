@@ -32,7 +32,7 @@ pub fn path2fid<'a>(
     let mut order: Vec<usize> = (0..paths.len()).collect();
     order.sort_unstable_by_key(|&row| &paths[row]);
     let fids = Mutex::new(vec![None; paths.len()]);
-    mdts.in_parallel(order.chunks(PATHS_PER_THREAD), |rows| {
+    mdts.options.in_parallel(order.chunks(PATHS_PER_THREAD), |rows| {
         let mut resolver = Resolver::new(mdts);
         for &row in rows {
             if let Some(path) = paths[row].as_ref().filter(|path| !path.is_empty()) {

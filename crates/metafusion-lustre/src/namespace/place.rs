@@ -4,6 +4,7 @@
 //! it. The others are looked up in batches. Only if that turns out dearer than a pass over the
 //! inode tables are all directories read in one.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
@@ -99,11 +100,16 @@ impl Mdts {
         }
         rent.has_read_all = true;
         let table = Arc::clone(&self.namespace.directories.lock());
-        let outcome = self.search(Needs::NAMES, Keep::DIRECTORIES, |records| {
-            let mut table = table.write();
-            note_directories(&mut table, records);
-            table.account()
-        });
+        let outcome = self.search_among(
+            |mdt| !mdt.fs.is_remote(),
+            Needs::NAMES,
+            Keep::DIRECTORIES,
+            |records| {
+                let mut table = table.write();
+                note_directories(&mut table, records);
+                table.account().map(ControlFlow::Continue)
+            },
+        );
         // If they do not fit in memory, look-ups go on.
         outcome.or_else(|error| if matches!(error, Error::Caller(_)) { Ok(()) } else { Err(error) })
     }

@@ -244,10 +244,11 @@ impl<'a> Search<'a> {
         };
         let needs = Needs::ENTRIES | Needs::LMV;
         match directories.map(sorted) {
-            Some(directories) => mdts
-                .in_parallel(directories.chunks(DIRECTORIES_PER_BATCH), |batch| {
+            Some(directories) => {
+                mdts.options.in_parallel(directories.chunks(DIRECTORIES_PER_BATCH), |batch| {
                     visit(&mut mdts.load(batch, needs)?).map(drop)
-                }),
+                })
+            }
             None => mdts.search_until(needs, Keep::DIRECTORIES, visit),
         }
     }

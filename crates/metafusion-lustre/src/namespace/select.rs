@@ -119,7 +119,7 @@ impl Mdts {
             return Ok(Some(found));
         }
         let remote = Mutex::new(Vec::new());
-        self.in_parallel(found.chunks(INODES_PER_BATCH), |batch| {
+        self.options.in_parallel(found.chunks(INODES_PER_BATCH), |batch| {
             let records = self.load(batch, Needs::NOTHING)?;
             let inodes = self.behind_agents(&records)?;
             remote.lock().extend(inodes);

@@ -1,6 +1,7 @@
 //! Works out a file's size and times from its objects, as a client does.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
 
 use metafusion_schema::SizeSource;
 
@@ -14,7 +15,7 @@ impl Osts {
     /// Brings the files among `owners`, which ascend, up to date with their objects.
     pub fn merge(&self, mdts: &Mdts, records: &mut Records, owners: &[u32]) -> Result<()> {
         let owners = || owners.chunk_by(u32::eq).map(|same| same[0] as usize);
-        let (mut wanted, mut left_out) = (vec![Vec::new(); self.volumes.len()], BTreeSet::new());
+        let (mut wanted, mut left_out) = (vec![Vec::new(); self.indexes.len()], BTreeSet::new());
         for place in owners().flat_map(|owner| records.details[owner].objects.clone()) {
             let object = &records.objects[place].object;
             let (id, sequence) = object.id_and_sequence();
@@ -24,7 +25,7 @@ impl Osts {
             }
         }
         let mut stats = vec![None; records.objects.len()];
-        self.stats(mdts, wanted, &mut stats)?;
+        mdts.lookups.fetch_add(self.stats(&mdts.options, wanted, &mut stats)?, Relaxed);
         let mut lacks_objects = false;
         for owner in owners() {
             let Details { components, objects, own_size, mirror_count, .. } =
@@ -47,7 +48,7 @@ impl Osts {
         }
         const CONSEQUENCE: &str = "have the size and times that the MDT knows; see size_source";
         for index in left_out {
-            let name = TargetName { kind: Kind::Ost, index, ..self.volumes[0].name.clone() };
+            let name = TargetName { kind: Kind::Ost, index, ..mdts.targets[0].name.clone() };
             mdts.monitor().notice(format!("{name} was not given, so files on it {CONSEQUENCE}"));
         }
         if lacks_objects {

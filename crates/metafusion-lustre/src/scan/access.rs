@@ -8,6 +8,7 @@ use metafusion_schema::text::escape;
 use parking_lot::Mutex;
 
 use crate::records::{Location, Needs};
+use crate::target::Volume;
 use crate::{Fid, Mdts, PathPattern, Result};
 
 /// Finding an inode through the object index costs about as much as scanning this many.
@@ -16,6 +17,7 @@ const SCANNED_PER_LOOKUP: u64 = 40;
 const SCANNED_PER_ENTRY: u64 = 8;
 /// Keeps the list of inodes found through directories within 128 MiB.
 const MAX_LISTED: u64 = 16 << 20;
+const FEW_LISTED: u64 = 4096;
 
 /// How the wanted inodes can be found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -66,7 +68,15 @@ impl Access {
     /// The wanted inodes, ascending, or `None` if the tables must be read after all.
     /// `all_indexed` says that every inode that can give a row is in an object index.
     pub(crate) fn list(&self, mdts: &Mdts, all_indexed: bool) -> Result<Option<Vec<Location>>> {
-        let budget = (mdts.used_inodes() / SCANNED_PER_ENTRY).clamp(4096, MAX_LISTED) as usize;
+        let budget = (mdts.used_inodes() / SCANNED_PER_ENTRY).clamp(FEW_LISTED, MAX_LISTED);
+        // Each server would walk the same directories, many of them over the network.
+        let budget = if mdts.has_remote() { FEW_LISTED } else { budget } as usize;
+        let mut listed = self.find(mdts, all_indexed, budget)?;
+        listed.iter_mut().for_each(|inodes| inodes.retain(|it| !mdts.at(it.mdt).fs.is_remote()));
+        Ok(listed)
+    }
+
+    fn find(&self, mdts: &Mdts, all_indexed: bool, budget: usize) -> Result<Option<Vec<Location>>> {
         match &self.target {
             Target::Everything => Ok(None),
             Target::ChildrenOf(parents) => mdts.children(parents, budget),
@@ -74,9 +84,12 @@ impl Access {
             // Lustre's own files have the same FIDs on every MDT.
             Target::Fids(fids) if !all_indexed && fids.iter().any(|fid| fid.is_local()) => Ok(None),
             Target::Fids(fids) => {
-                let found = Mutex::new(Some(Vec::new()));
+                let (found, mut fids) = (Mutex::new(Some(Vec::new())), fids.clone());
+                if mdts.has_remote() {
+                    fids.retain(|&fid| !mdts.is_remote(fid).unwrap_or(false));
+                }
                 let share = fids.len().div_ceil(mdts.options.threads.max(1));
-                mdts.in_parallel(fids.chunks(share.clamp(256, 8192)), |fids| {
+                mdts.options.in_parallel(fids.chunks(share.clamp(256, 8192)), |fids| {
                     let located = mdts.locate(fids, Needs::NOTHING)?;
                     let mut found = found.lock();
                     found.take_if(|_| {
@@ -98,7 +111,7 @@ impl Access {
     pub(super) fn groups(&self, mdts: &Mdts) -> impl Iterator<Item = GroupPart> + use<> {
         let ranges = self.inodes.clone().unwrap_or_else(|| std::iter::once(0..u64::MAX).collect());
         let mut devices: VecDeque<_> = (mdts.enumerate())
-            .filter(|(_, mdt)| self.includes(&mdt.device))
+            .filter(|(_, mdt)| self.includes(mdt))
             .map(|(position, mdt)| {
                 let superblock = mdt.fs.superblock();
                 let (per_group, count) =
@@ -127,7 +140,7 @@ impl Access {
 
     /// Roughly how many inodes will be read.
     pub fn estimate(&self, mdts: &Mdts) -> u64 {
-        let wanted = mdts.targets.iter().filter(|mdt| self.includes(&mdt.device));
+        let wanted = mdts.targets.iter().filter(|mdt| self.includes(mdt));
         let in_ranges = |ranges: &Vec<Range<u64>>| ranges.iter().map(|it| it.end - it.start).sum();
         let most = self.inodes.as_ref().map_or(u64::MAX, in_ranges);
         let all: u64 = wanted.map(|mdt| most.min(mdt.fs.superblock().used_inodes.into())).sum();
@@ -141,9 +154,10 @@ impl Access {
         })
     }
 
-    fn includes(&self, device: &str) -> bool {
-        let text = escape(device.as_bytes());
-        self.devices.as_ref().is_none_or(|devices| devices.iter().any(|it| *it == text))
+    fn includes(&self, mdt: &Volume) -> bool {
+        let text = escape(mdt.device.as_bytes());
+        !mdt.fs.is_remote()
+            && self.devices.as_ref().is_none_or(|devices| devices.iter().any(|it| *it == text))
     }
 }
 

@@ -9,7 +9,8 @@ use super::{Kind, Mdt, TargetName, Volume, open_files};
 use crate::memory::Claim;
 use crate::namespace::Namespace;
 use crate::ost::Osts;
-use crate::{Counter, Error, Fid, MemoryPool, Monitor, Result, Tally};
+use crate::peers::Remote;
+use crate::{Counter, Error, Fid, MemoryPool, Monitor, Peers, Result, Tally, Whereabouts};
 
 /// How to read targets.
 #[derive(Clone, Default)]
@@ -24,6 +25,8 @@ pub struct Options {
     pub memory: Option<Arc<dyn MemoryPool>>,
     /// How many threads a search through directories may use. 0 means 1.
     pub threads: usize,
+    /// If it is set, it says where each device is, and a scan gives only the rows of those that are here.
+    pub peers: Option<Arc<dyn Peers>>,
 }
 
 /// Some or all MDTs of one file system, open for one query.
@@ -51,13 +54,34 @@ pub(crate) enum Home {
 impl Mdts {
     /// Opens block devices or image files, read-only.
     pub fn open(paths: &[impl AsRef<Path>], options: Options) -> Result<Self> {
-        Self::from_devices(open_files(paths, &options)?, options)
+        let Some(peers) = &options.peers else {
+            return Self::from_devices(open_files(paths, &options)?, options);
+        };
+        let mut volumes = Vec::new();
+        for name in paths.iter().map(|it| it.as_ref().display().to_string()) {
+            let volume = match peers.mdt(&name).map_err(Error::Caller)? {
+                Whereabouts::Here(path) => Volume::new(
+                    Kind::Mdt,
+                    name,
+                    open_files(&[path], &options)?.remove(0).1,
+                    &options,
+                ),
+                Whereabouts::Elsewhere(device) => {
+                    Volume::new(Kind::Mdt, name, Remote(device), &options)
+                }
+            };
+            volumes.push(volume);
+        }
+        Ok(Self::of(Volume::together(Kind::Mdt, volumes)?, options))
     }
 
     /// Reads devices of the caller's own, each with the name to show for it.
     pub fn from_devices(devices: Vec<(String, impl Device)>, options: Options) -> Result<Self> {
-        let volumes = Volume::open_all(Kind::Mdt, devices, &options)?;
-        Ok(Self {
+        Ok(Self::of(Volume::open_all(Kind::Mdt, devices, &options)?, options))
+    }
+
+    fn of(volumes: Vec<Volume>, options: Options) -> Self {
+        Self {
             targets: volumes.into_iter().map(Mdt::from).collect(),
             osts: None,
             namespace: Namespace::new(options.memory.clone()),
@@ -65,13 +89,15 @@ impl Mdts {
             lookups: AtomicU64::new(0),
             directories_read: AtomicU64::new(0),
             bytes_counted: AtomicU64::new(0),
-        })
+        }
     }
 
     /// Adds some OSTs of the same file system. The table of files then has the sizes and times of
     /// their objects.
     pub fn with_osts(mut self, paths: &[impl AsRef<Path>]) -> Result<Self> {
-        if !paths.is_empty() {
+        if let Some(peers) = self.options.peers.as_ref().filter(|_| !paths.is_empty()) {
+            self.osts = Some(Osts::elsewhere(Arc::clone(peers)));
+        } else if !paths.is_empty() {
             let osts = self.osts.insert(Osts::open(paths, &self.options)?);
             osts.volumes[0].require_beside(&self.targets[0])?;
         }
@@ -85,6 +111,17 @@ impl Mdts {
     /// The MDTs, as they were named.
     pub fn devices(&self) -> impl Iterator<Item = &str> {
         self.targets.iter().map(|mdt| &*mdt.device)
+    }
+
+    /// Whether some are on other servers.
+    pub(crate) fn has_remote(&self) -> bool {
+        self.targets.iter().any(|mdt| mdt.fs.is_remote())
+    }
+
+    /// Whether a FID is known to belong to an MDT on another server.
+    pub(crate) fn is_remote(&self, fid: Fid) -> Result<bool> {
+        let index = if fid.is_normal() { self.index_of(fid)? } else { None };
+        Ok(index.and_then(|it| self.by_index(it)).is_some_and(|mdt| mdt.fs.is_remote()))
     }
 
     /// Roughly how many inodes are in use.

@@ -50,9 +50,20 @@ impl Volume {
         devices: Vec<(String, impl Device)>,
         options: &Options,
     ) -> Result<Vec<Self>> {
+        Self::together(
+            kind,
+            devices.into_iter().map(|(device, bytes)| Self::new(kind, device, bytes, options)),
+        )
+    }
+
+    /// Checks that they are that.
+    pub fn together(
+        kind: Kind,
+        opened: impl IntoIterator<Item = Result<Self>>,
+    ) -> Result<Vec<Self>> {
         let mut volumes: Vec<Self> = Vec::new();
-        for (device, bytes) in devices {
-            let volume = Self::new(kind, device, bytes, options)?;
+        for volume in opened {
+            let volume = volume?;
             volumes.first().map_or(Ok(()), |first| volume.require_beside(first))?;
             if let Some(first) = volumes.iter().find(|it| it.name == volume.name) {
                 return Err(Error::Doubled {
@@ -66,7 +77,7 @@ impl Volume {
         if volumes.is_empty() { Err(Error::NoDevices(kind.name())) } else { Ok(volumes) }
     }
 
-    fn new(kind: Kind, device: String, bytes: impl Device, options: &Options) -> Result<Self> {
+    pub fn new(kind: Kind, device: String, bytes: impl Device, options: &Options) -> Result<Self> {
         let failed = |cause| Error::Device { device: device.clone(), cause };
         let mut fs = Filesystem::new(bytes).map_err(failed)?;
         let name = match Identity::of(&fs).map_err(failed)? {

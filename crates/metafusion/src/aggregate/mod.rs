@@ -7,6 +7,7 @@ mod ages;
 mod cells;
 mod collect;
 mod fold;
+mod gather;
 mod interner;
 mod key;
 mod partial;
@@ -18,19 +19,16 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use datafusion::catalog::streaming::StreamingTable;
-use datafusion::common::runtime::JoinSet;
 use datafusion::dataframe::DataFrame;
-use datafusion::error::{DataFusionError, Result};
-use datafusion::physical_plan::execute_stream_partitioned;
+use datafusion::error::Result;
 use datafusion::prelude::SessionContext;
 use metafusion_sketch::Kind;
 
 pub use self::ages::{AgeBands, AgeBy};
-use self::collect::Collector;
+pub use self::gather::{Delegate, Gather};
 pub use self::partial::{Partial, Remainder};
 use self::rollup::Shape;
 use self::stream::Merged;
-use crate::runs::Runs;
 use crate::settings::Settings;
 
 /// Summarises a `files` table by user, group, project, fileset, tag and directory, in one pass.
@@ -108,16 +106,12 @@ impl Aggregate {
         let index = Shape::index(self.sketch, as_of);
         let ages = self.ages.clone().map(|bands| Shape::Ages(bands, as_of));
         let plan = collect::input(files)?.create_physical_plan().await?;
-        let mut partitions = JoinSet::new();
-        for batches in execute_stream_partitioned(plan, Arc::clone(&context))? {
-            let collector = Collector::new(self.max_depth, &index, ages.as_ref());
-            partitions.spawn(stream::gather(collector, batches, Arc::clone(&context)));
-        }
-        let mut runs = [Runs::default(), Runs::default()];
-        while let Some(done) = partitions.join_next().await {
-            let done = done.map_err(|cause| DataFusionError::ExecutionJoin(cause.into()))??;
-            runs.iter_mut().zip(done).for_each(|(all, more)| all.extend(more));
-        }
+        let gather = Gather { sketch: self.sketch, max_depth: self.max_depth, as_of };
+        let delegate = state.config().get_extension::<Delegate>().filter(|_| ages.is_none());
+        let runs = match delegate.and_then(|it| it.0(&plan, &gather)) {
+            Some(cells) => gather::receive(cells, &context).await?,
+            None => gather.runs(plan, ages.as_ref(), &context).await?,
+        };
         let (ctx, [index_runs, age_runs]) = (SessionContext::new_with_state(state), runs);
         let table = |shape: Shape, runs| {
             let schema = shape.schema();

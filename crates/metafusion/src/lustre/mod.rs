@@ -83,7 +83,7 @@ impl Devices {
         Self { osts: osts.into_iter().map(Into::into).collect(), ..self }
     }
 
-    fn options(
+    pub fn options(
         &self,
         config: &ConfigOptions,
         findings: &Findings,
@@ -96,6 +96,7 @@ impl Devices {
             monitor: findings.monitor.clone(),
             memory: pool.map(|pool| Share::of(pool) as _),
             threads: config.execution.target_partitions,
+            peers: settings.peers,
         }
     }
 

@@ -55,6 +55,10 @@ impl SketchAggregate {
         }
     }
 
+    pub fn as_of(self, reference: Option<DateTime<Utc>>) -> Self {
+        Self { reference, ..self }
+    }
+
     /// How many arguments come before the accuracy.
     fn required(&self) -> usize {
         if self.gives == Gives::Sketch { 1 } else { 2 }

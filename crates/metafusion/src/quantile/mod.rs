@@ -10,17 +10,24 @@ pub mod values;
 
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
 use datafusion::execution::FunctionRegistry;
 use datafusion::prelude::SessionContext;
 use metafusion_sketch::Kind;
 
 use self::aggregate::{FixReferenceTime, Gives, SketchAggregate};
 
-pub fn register(ctx: &SessionContext) {
+/// Adds the aggregates that make sketches. Without a reference time, the planner gives them one.
+pub fn register_sketches(ctx: &SessionContext, reference: Option<DateTime<Utc>>) {
     for kind in Kind::SKETCHES {
-        ctx.register_udaf(SketchAggregate::new(kind, Gives::Quantiles).into());
-        ctx.register_udaf(SketchAggregate::new(kind, Gives::Sketch).into());
+        for gives in [Gives::Quantiles, Gives::Sketch] {
+            ctx.register_udaf(SketchAggregate::new(kind, gives).as_of(reference).into());
+        }
     }
+}
+
+pub fn register(ctx: &SessionContext) {
+    register_sketches(ctx, None);
     ctx.register_udaf(merge::SketchMerge::default().into());
     ctx.register_udf(scalars::SketchQuantile::default().into());
     ctx.register_udf(scalars::SketchRank::default().into());

@@ -1,0 +1,194 @@
+//! Workers as separate processes, against the same devices read locally.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+
+use metafusion_testkit::{
+    LIVE, MODERN, assert_same, demo, mdts_in, osts_in, sparse_copy, unpacked,
+};
+
+use crate::{Outcome, outcome_of, program, start, succeeded};
+
+const TOKEN: &str = "a token for the tests alone";
+
+struct Worker {
+    process: Child,
+    address: String,
+}
+
+impl Worker {
+    fn new(option: &str, device: &Path, more: &[&str]) -> Self {
+        let mut command =
+            with_token(&["worker", "--listen", "127.0.0.1:0", "--threads", "1", option]);
+        let (mut process, mut line) = (start(command.arg(device).args(more)), String::new());
+        BufReader::new(process.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
+        let address = line.trim().strip_prefix("metafusion: listening on ").expect(&line).into();
+        Self { process, address }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
+
+fn with_token(arguments: &[&str]) -> Command {
+    let mut command = program(arguments);
+    command.env("METAFUSION_TOKEN", TOKEN).env_remove("METAFUSION_TLS_CA");
+    command
+}
+
+fn ask(workers: &[&Worker], words: &[&str]) -> Outcome {
+    let addresses: Vec<_> = workers.iter().map(|it| &*it.address).collect();
+    outcome_of(with_token(words).args(["--workers", &addresses.join(",")]), "")
+}
+
+#[track_caller]
+fn assert_fails(outcome: &Outcome, message: &str) {
+    assert!(outcome.status == 1 && outcome.stderr.contains(message), "{}", outcome.stderr);
+}
+
+/// A worker for each device.
+struct Site {
+    mdts: Vec<PathBuf>,
+    osts: Vec<PathBuf>,
+    workers: Vec<Worker>,
+}
+
+impl Site {
+    fn new(folder: &Path) -> Self {
+        let (mdts, osts) = (mdts_in(folder), osts_in(folder));
+        let devices =
+            mdts.iter().map(|it| ("--mdt", it)).chain(osts.iter().map(|it| ("--ost", it)));
+        Self {
+            workers: devices.map(|(option, it)| Worker::new(option, it, &[])).collect(),
+            mdts,
+            osts,
+        }
+    }
+
+    fn ask(&self, words: &[&str]) -> Outcome {
+        ask(&Vec::from_iter(&self.workers), words)
+    }
+
+    fn local(&self, words: &[&str]) -> Outcome {
+        outcome_of(program(words).arg("--mdt").args(&self.mdts).arg("--ost").args(&self.osts), "")
+    }
+
+    #[track_caller]
+    fn compare(&self, words: &[&str]) {
+        let words = [words, &["--format", "ndjson"]].concat();
+        let [remote, local] = [self.ask(&words), self.local(&words)].map(succeeded);
+        assert!(!local.is_empty(), "{words:?}");
+        assert_same(&words.join(" "), remote.lines().collect(), local.lines().collect());
+    }
+}
+
+#[test]
+fn every_table_gives_the_local_answer() {
+    let Some(folder) = unpacked(MODERN[1]) else { return };
+    let site = Site::new(&folder);
+    for table in
+        "files inodes links layouts objects dirstripe xattrs changelog ost_objects".split(' ')
+    {
+        site.compare(&["-c", &format!("SELECT * FROM {table}")]);
+    }
+    let grouped = "SELECT uid % 7, count(*), sum(size), dd_quantile(mtime, 0.5) FROM files WHERE size > 0 GROUP BY 1";
+    for sql in [
+        grouped,
+        "SELECT count(*) FROM inodes",
+        "SELECT path, size FROM files WHERE path LIKE '/layouts/%' AND user_name(uid) = 'root'",
+        "SELECT path, size FROM files WHERE fid IN ('[0x200000403:0x4a10:0x0]', '[0x200000007:0x1:0x0]')",
+        "SELECT count(*) FROM objects JOIN inodes USING (fid) WHERE nlink < (SELECT max(nlink) FROM inodes)",
+    ] {
+        site.compare(&["-c", sql]);
+    }
+    let plan = succeeded(site.ask(&["-c", &format!("EXPLAIN FORMAT INDENT {grouped}")]));
+    assert!(
+        plan.contains("workers=3, filters=[size > Int64(0)], on_workers=[AggregateExec"),
+        "{plan}"
+    );
+}
+
+#[test]
+fn every_command_gives_the_local_answer_from_live_devices() {
+    let Some(folder) = unpacked(LIVE) else { return };
+    let (site, scratch) = (Site::new(&folder), tempfile::tempdir().unwrap());
+    site.compare(&["aggregate"]);
+    site.compare(&["du", "-d", "2"]);
+    site.compare(&[
+        "find",
+        "-name",
+        "deep",
+        "-prune",
+        "-o",
+        "-size",
+        "+1k",
+        "-printf",
+        r"%p %s %LF\n",
+    ]);
+    let [store, page] =
+        ["store", "page.html"].map(|it| scratch.path().join(it).display().to_string());
+    succeeded(site.ask(&["report", "-o", &page]));
+    succeeded(site.ask(&["snapshot", "create", &store]));
+    succeeded(site.local(&["snapshot", "refresh", &store]));
+    succeeded(site.ask(&["snapshot", "refresh", &store, "--scan-pattern", "/links"]));
+    for versions in [["0", "1"], ["1", "2"]] {
+        assert_eq!(
+            succeeded(crate::run(&[
+                "diff",
+                &store,
+                versions[0],
+                versions[1],
+                "--format",
+                "ndjson"
+            ])),
+            ""
+        );
+    }
+}
+
+#[test]
+fn a_failover_pair_counts_once() {
+    let scratch = tempfile::tempdir().unwrap();
+    let pair =
+        [demo(), sparse_copy(&demo(), scratch.path())].map(|it| Worker::new("--mdt", &it, &[]));
+    let words = ["--format", "csv", "-c", "SELECT count(*) AS n FROM files"];
+    assert_eq!(
+        succeeded(ask(&[&pair[0], &pair[1]], &words)),
+        format!("n\n{}\n", metafusion_testkit::demo_truth().len())
+    );
+}
+
+#[test]
+fn what_is_unsafe_is_refused() {
+    let open = ["worker", "--listen", "0.0.0.0:0", "--mdt", "testdata/demo.mdt"];
+    assert_fails(&outcome_of(&mut with_token(&open), ""), "it needs TLS");
+    assert_fails(
+        &outcome_of(program(&open).env_remove("METAFUSION_TOKEN"), ""),
+        "METAFUSION_TOKEN must hold",
+    );
+    let worker = Worker::new("--mdt", &demo(), &["--max-scans", "1"]);
+    let mut stranger = with_token(&["--workers", &worker.address, "-c", "SELECT 1"]);
+    let outcome = outcome_of(stranger.env("METAFUSION_TOKEN", "another token, just as long"), "");
+    assert_fails(&outcome, &format!("worker {}: the token is wrong", worker.address));
+    // Each scan gives its room back, even one that is stopped early.
+    let queries = ["-c", "SELECT path FROM files LIMIT 1"].repeat(5);
+    succeeded(ask(&[&worker], &queries));
+}
+
+#[test]
+fn a_dead_worker_is_named_and_no_snapshot_is_made() {
+    let Some(folder) = unpacked(MODERN[1]) else { return };
+    let (mut site, scratch) = (Site::new(&folder), tempfile::tempdir().unwrap());
+    let store = scratch.path().join("store");
+    let missing = ask(&[&site.workers[0]], &["-c", "SELECT count(*) FROM files"]);
+    assert_fails(&missing, "missing alpha-MDT0001");
+    let dead = site.workers.last_mut().unwrap();
+    dead.process.kill().and_then(|()| dead.process.wait()).unwrap();
+    let message = format!("worker {}: ", dead.address);
+    assert_fails(&site.ask(&["snapshot", "create", store.to_str().unwrap()]), &message);
+    assert!(!store.exists());
+}

@@ -1,0 +1,204 @@
+//! Does the tasks that a worker is sent.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SessionState;
+use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use datafusion::prelude::SessionContext;
+use futures::{StreamExt, TryStreamExt};
+use metafusion::extension::{device_options, set_peers};
+use metafusion::{Monitor, Part, Report, Unreadable};
+use metafusion_lustre::Host;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::client::{Batches, Client};
+use crate::error::refused;
+use crate::scan::Scan;
+use crate::task::{Request, Task, reply, reply_schema};
+use crate::{Credentials, peers};
+
+/// A lease ends a moment after its query does.
+const WAIT_FOR_ROOM: Duration = Duration::from_secs(2);
+
+pub struct Service {
+    pub mdts: Vec<PathBuf>,
+    pub osts: Vec<PathBuf>,
+    pub credentials: Credentials,
+    state: SessionState,
+    /// Where scans run.
+    compute: Handle,
+    room: Arc<Semaphore>,
+    leases: Mutex<HashMap<u128, Weak<Opened>>>,
+}
+
+/// The devices, and the session, of one lease.
+struct Opened {
+    host: Host,
+    ctx: SessionContext,
+    monitor: Monitor,
+    _permit: OwnedSemaphorePermit,
+}
+
+/// Stops a lease's reads when its holder is gone.
+struct Holding(Arc<Opened>);
+
+impl Drop for Holding {
+    fn drop(&mut self) {
+        self.0.monitor.cancel();
+    }
+}
+
+impl std::fmt::Debug for Service {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Service")
+            .field("mdts", &self.mdts)
+            .field("osts", &self.osts)
+            .finish_non_exhaustive()
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    SpawnedTask::spawn_blocking(work)
+        .join_unwind()
+        .await
+        .map_err(|it| DataFusionError::ExecutionJoin(it.into()))?
+}
+
+impl Service {
+    pub fn new(
+        state: SessionState,
+        [mdts, osts]: [Vec<PathBuf>; 2],
+        credentials: Credentials,
+        max_scans: u16,
+    ) -> Self {
+        let room = Semaphore::new(max_scans.into()).into();
+        Self {
+            mdts,
+            osts,
+            credentials,
+            state,
+            compute: Handle::current(),
+            room,
+            leases: Mutex::default(),
+        }
+    }
+
+    pub fn run(self: Arc<Self>, task: Task) -> Batches {
+        futures::stream::once(self.start(task)).try_flatten().boxed()
+    }
+
+    async fn start(self: Arc<Self>, Task { lease, request, payload }: Task) -> Result<Batches> {
+        let opened = self
+            .leases
+            .lock()
+            .get(&lease)
+            .and_then(Weak::upgrade)
+            .ok_or_else(|| refused("the query has ended here"));
+        let bytes = match request {
+            Request::Open { ignores_journal } => return self.open(lease, ignores_journal).await,
+            Request::Scan(scan) => return self.scan(lease, opened?, *scan, payload),
+            Request::Read { mdt, offset, len } => {
+                blocking(move || opened?.host.read(mdt, offset, len).map_err(refused)).await?
+            }
+            Request::Objects => {
+                blocking(move || peers::answer_objects(&opened?.host, &payload)).await?
+            }
+            Request::Findings => encode_findings(opened?.monitor.take_report()),
+        };
+        Ok(futures::stream::iter([reply(&bytes)]).boxed())
+    }
+
+    async fn open(self: Arc<Self>, lease: u128, ignores_journal: bool) -> Result<Batches> {
+        let permit =
+            tokio::time::timeout(WAIT_FOR_ROOM, Arc::clone(&self.room).acquire_owned()).await;
+        let permit = permit
+            .map_err(|_| refused("it runs as many scans as it may; try again later"))?
+            .map_err(refused)?;
+        let ctx = SessionContext::new_with_state(self.state.clone());
+        ctx.state_ref()
+            .write()
+            .config_mut()
+            .options_mut()
+            .set("metafusion.journal", &(!ignores_journal).to_string())?;
+        let monitor = metafusion::extension::fresh_monitor(&ctx);
+        let (service, options) = (Arc::clone(&self), device_options(&ctx));
+        let host =
+            blocking(move || Host::open(&service.mdts, &service.osts, options).map_err(refused))
+                .await?;
+        let offers = serde_json::to_vec(&host.offers()).map_err(refused)?;
+        let holding = Holding(Arc::new(Opened { host, ctx, monitor, _permit: permit }));
+        let mut leases = self.leases.lock();
+        leases.retain(|_, it| it.strong_count() > 0);
+        leases.insert(lease, Arc::downgrade(&holding.0));
+        Ok(futures::stream::iter([reply(&offers)])
+            .chain(futures::stream::pending())
+            .inspect(move |_| _ = &holding)
+            .boxed())
+    }
+
+    fn scan(
+        &self,
+        lease: u128,
+        opened: Arc<Opened>,
+        scan: Scan,
+        above: Vec<u8>,
+    ) -> Result<Batches> {
+        let offers = opened.host.offers();
+        let own = scan.topology.targets.iter().filter(|it| it.worker == scan.worker);
+        if let Some(other) =
+            own.map(|it| &it.offer.path).find(|&path| offers.iter().all(|it| it.path != *path))
+        {
+            return Err(refused(format!("{other} is not served here")));
+        }
+        let ctx = SessionContext::new_with_state(opened.ctx.state());
+        set_peers(
+            &ctx,
+            peers::neighbours(lease, scan.worker, &scan.topology, |it| {
+                Client::new(it, &self.credentials)
+            })?,
+        );
+        let mut rows = RecordBatchReceiverStreamBuilder::new(reply_schema(), 2);
+        let outlet = rows.tx();
+        let send = async move {
+            let (mut batches, _lease) = (scan.run(&above, &ctx).await?, opened);
+            while let Some(batch) = batches.try_next().await?
+                && outlet.send(Ok(batch)).await.is_ok()
+            {}
+            Ok(())
+        };
+        rows.spawn_on(send, &self.compute);
+        Ok(rows.build().boxed())
+    }
+}
+
+/// The count of unreadable inodes, each with its device and cause, and the notices.
+type Findings = (u64, Vec<(String, u32, String)>, Vec<String>);
+
+fn encode_findings(report: Report) -> Vec<u8> {
+    let inodes = report.unreadable.into_iter().filter_map(|it| match it.part {
+        Part::Inode(inode) => Some((it.source.to_string(), inode, it.cause)),
+        Part::Directory(_) => None,
+    });
+    let findings: Findings = (report.unreadable_count, inodes.collect(), report.notices);
+    serde_json::to_vec(&findings).expect("it is plain data")
+}
+
+pub fn decode_findings(bytes: &[u8]) -> Result<Report> {
+    let (unreadable_count, inodes, notices): Findings =
+        serde_json::from_slice(bytes).map_err(refused)?;
+    let unreadable = inodes.into_iter().map(|(source, inode, cause)| Unreadable {
+        source: source.into(),
+        part: Part::Inode(inode),
+        cause,
+    });
+    Ok(Report { unreadable_count, unreadable: unreadable.collect(), notices, skipped_records: 0 })
+}
