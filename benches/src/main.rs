@@ -13,6 +13,7 @@ mod sketches;
 mod snapshot;
 mod sources;
 mod tags;
+mod workers;
 
 use std::path::PathBuf;
 
@@ -40,6 +41,8 @@ enum Command {
     Tags(tags::Settings),
     /// Time find and du beside GNU's, and print a Markdown table
     Jobs(jobs::Settings),
+    /// Time workers beside one process, and print a Markdown table
+    Workers(workers::Settings),
     /// Measure each sketch's error, size and speed, and print an SVG picture
     Sketches,
     /// Print a CSV listing of 2,000 users' files, in directories at depth 3
@@ -83,6 +86,7 @@ fn main() -> Result<()> {
         Command::Snapshot(settings) => snapshot::run(&settings),
         Command::Tags(settings) => tags::run(&settings),
         Command::Jobs(settings) => jobs::run(&settings),
+        Command::Workers(settings) => workers::run(&settings),
         Command::Sketches => sketches::run(),
         Command::MakeHomes { rows, directories, scattered } => {
             inputs::homes(rows, directories, scattered)

@@ -104,6 +104,10 @@ pub struct Common {
     /// Print how long each statement took, to standard error
     #[arg(global = true, long)]
     pub timing: bool,
+
+    /// The `--workers` of whichever command has them.
+    #[arg(skip)]
+    pub sharers: Vec<String>,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -135,6 +139,8 @@ impl Arguments {
         if let Some(Job::Worker(_)) = arguments.job {
             arguments.common.memory_limit.get_or_insert(WORKER_MEMORY);
         }
+        let levels = std::iter::successors(Some(&matches), |it| it.subcommand().map(|it| it.1));
+        arguments.common.sharers = levels.filter_map(|it| it.try_get_many("workers").ok()?).flatten().cloned().collect();
         let positions = |name| matches.indices_of(name).into_iter().flatten();
         let texts = positions("command").zip(arguments.command.iter().cloned().map(Script::Text));
         let files = positions("file").zip(arguments.file.iter().cloned().map(Script::File));

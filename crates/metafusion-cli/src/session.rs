@@ -50,6 +50,9 @@ impl Session {
         let ctx =
             SessionContext::new_with_config_rt(config, environment.build_arc()?).enable_url_table();
         metafusion_index::register(&ctx);
+        if !arguments.sharers.is_empty() {
+            metafusion_index::share_among(&ctx, arguments.sharers.clone());
+        }
         let io = match arguments.io {
             Io::Auto => "auto",
             Io::Direct => "direct",

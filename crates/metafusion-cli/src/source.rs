@@ -11,7 +11,7 @@ use metafusion_index::{Source, Store};
 
 use crate::Result;
 
-const ORIGINS: [&str; 7] = ["mdt", "workers", "gufi", "listing", "dir", "bucket", "snapshot"];
+const ORIGINS: [&str; 6] = ["mdt", "gufi", "listing", "dir", "bucket", "snapshot"];
 
 /// clap waives `requires` where another source is given, and the option would be ignored.
 fn all_but(wanted: &[&str]) -> Vec<&'static str> {
@@ -20,7 +20,8 @@ fn all_but(wanted: &[&str]) -> Vec<&'static str> {
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "The source of the table `files`")]
-#[command(group(ArgGroup::new("origin").args(ORIGINS)))]
+#[command(group(ArgGroup::new("origin").args(ORIGINS).arg("workers").multiple(true)))]
+#[command(group(ArgGroup::new("other_than_workers").args(ORIGINS)))]
 #[command(group(ArgGroup::new("text").args(["gufi", "listing"])))]
 pub struct SourceOptions {
     /// Lustre MDT devices or images. They also give inodes, links, layouts, objects, dirstripe, xattrs and changelog
@@ -31,8 +32,8 @@ pub struct SourceOptions {
     #[arg(long, value_name = "DEV", num_args = 1.., requires = "mdt", conflicts_with_all = all_but(&["mdt"]))]
     ost: Vec<PathBuf>,
 
-    /// Workers that hold the MDTs and OSTs. They give the same tables
-    #[arg(long, value_name = "HOST:PORT,…", value_delimiter = ',')]
+    /// Workers that hold the MDTs and OSTs. They give the same tables. With --listing, --gufi or --snapshot, they divide that among them
+    #[arg(long, value_name = "HOST:PORT,…", value_delimiter = ',', conflicts_with_all = ["mdt", "ost", "dir", "one_file_system", "bucket"])]
     workers: Vec<String>,
 
     /// A GUFI index, or its trace files
@@ -88,8 +89,6 @@ impl SourceOptions {
         let listing = self.listing.clone().zip(self.layout.clone());
         ((!self.mdt.is_empty())
             .then(|| Source::Mdt { devices: self.mdt.clone(), osts: self.ost.clone() }))
-        .or((!self.workers.is_empty())
-            .then(|| Source::Workers { addresses: self.workers.clone(), has_osts: false }))
         .or(self.gufi.clone().map(|path| Source::Gufi { path, skip_bad_records }))
         .or(listing.map(|(location, layout)| Source::Listing {
             location,
@@ -99,6 +98,8 @@ impl SourceOptions {
         .or(self.dir.clone().map(|path| Source::Dir { path, one_file_system }))
         .or(self.bucket.clone().map(|url| Source::Bucket { url }))
         .or(self.snapshot.clone().map(|store| Source::Snapshot { store, version }))
+        .or((!self.workers.is_empty())
+            .then(|| Source::Workers { addresses: self.workers.clone(), has_osts: false }))
     }
 
     /// The source of a command that requires the group `origin`.
@@ -124,12 +125,13 @@ pub async fn register(ctx: &SessionContext, source: &Source) -> Result<()> {
             tables
         }
         Source::Workers { addresses, .. } => {
-            Cluster::connect(ctx, addresses, Credentials::from_environment()?).await?.tables()
+            Cluster::connect(ctx, addresses, Credentials::from_environment()?).await?.tables()?
         }
-        Source::Snapshot { store, version } => ["files", "aggregates"]
-            .into_iter()
-            .zip(Store::open(ctx, store)?.tables(*version).await?)
-            .collect(),
+        Source::Snapshot { store, version } => {
+            let opened = Store::open(ctx, store)?;
+            let [files, aggregates] = opened.shared_tables(*version).await?;
+            vec![("files", files), ("aggregates", aggregates)]
+        }
         _ => vec![("files", source.table(ctx).await?)],
     };
     for (name, table) in tables {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{ArgGroup, Args};
 use datafusion::prelude::SessionContext;
 use metafusion_cluster::{Credentials, Worker};
+use metafusion_index::Roots;
 
 use crate::Result;
 use crate::output::tell;
@@ -31,6 +32,10 @@ pub struct Arguments {
     #[arg(long, value_name = "DEV", num_args = 1.., group = "devices")]
     ost: Vec<PathBuf>,
 
+    /// Folders on shared storage, below which it reads listings, GUFI indexes and stores
+    #[arg(long, value_name = "DIR", num_args = 1.., group = "devices")]
+    root: Vec<PathBuf>,
+
     /// This worker's certificate, in PEM
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -47,7 +52,7 @@ pub struct Arguments {
 impl Arguments {
     pub async fn run(self, ctx: SessionContext) -> Result<()> {
         let mut worker = Worker::new(&ctx, Credentials::from_environment()?)
-            .mdts(self.mdt)
+            .shared_storage(Roots::new(&self.root)?).mdts(self.mdt)
             .osts(self.ost)
             .max_scans(self.max_scans);
         if let Some((certificate, key)) = self.tls_cert.zip(self.tls_key) {

@@ -15,7 +15,8 @@ use crate::error::{at_worker, refused};
 use crate::link::PATIENCE;
 use crate::table::{Kind, RemoteTable};
 use crate::task::{Request, Task};
-use crate::topology::Topology;
+use crate::scan::Origin;
+use crate::topology::{Target, Topology, workers_of};
 use crate::{Credentials, pushdown};
 
 /// The workers that hold the MDTs, and any OSTs, of one Lustre file system.
@@ -61,7 +62,7 @@ impl Lease {
 
     /// Fails if a worker has been started again with other devices.
     pub fn check(&self, topology: &Topology) -> Result<()> {
-        let is_gone = |it: &&crate::topology::Target| {
+        let is_gone = |it: &&Target| {
             !self.offers[it.worker]
                 .iter()
                 .any(|now| now.uuid == it.offer.uuid && now.path == it.offer.path)
@@ -88,9 +89,6 @@ impl Cluster {
         let clients: Arc<[_]> =
             addresses.iter().map(|it| Client::new(it, &credentials)).collect::<Result<_>>()?;
         let topology = Topology::new(addresses, Lease::take(&clients, true).await?.offers)?;
-        if topology.mdts().next().is_none() {
-            return Err(refused("none of the workers has an MDT"));
-        }
         pushdown::register(ctx);
         Ok(Self { clients, topology: topology.into() })
     }
@@ -100,14 +98,28 @@ impl Cluster {
         self.topology.osts().next().is_some()
     }
 
-    /// The table `files`.
-    pub fn files(&self) -> Arc<dyn TableProvider> {
-        Arc::new(RemoteTable::new(self, Kind::Lustre(Table::Files)))
+    /// The table `files` of the workers' targets.
+    pub fn files(&self) -> Result<Arc<dyn TableProvider>> {
+        self.table(Kind::Lustre(Table::Files))
     }
 
-    /// All the tables, with their names: `files`, `inodes`, `changelog` and so on.
-    pub fn tables(&self) -> Vec<(&'static str, Arc<dyn TableProvider>)> {
+    /// A table on shared storage, of which each worker reads a part. Their [`SharedStorage`](crate::SharedStorage)
+    /// makes from `description` the same table as `model`.
+    pub fn in_shares(&self, description: String, model: Arc<dyn TableProvider>) -> Arc<dyn TableProvider> {
+        let workers = (0..self.clients.len()).collect();
+        Arc::new(RemoteTable { cluster: self.clone(), origin: Origin::Shared(description), workers, model })
+    }
+
+    fn table(&self, kind: Kind) -> Result<Arc<dyn TableProvider>> {
+        let workers = workers_of(kind.targets(&self.topology));
+        let first = workers.first().ok_or_else(|| refused("none of the workers has an MDT"))?;
+        let (model, origin) = (kind.on(*first, &self.topology), Origin::Targets(kind.name().into()));
+        Ok(Arc::new(RemoteTable { cluster: self.clone(), origin, workers, model }))
+    }
+
+    /// All the tables of the workers' targets, with their names: `files`, `inodes`, `changelog` and so on.
+    pub fn tables(&self) -> Result<Vec<(&'static str, Arc<dyn TableProvider>)>> {
         let kinds = Kind::all().filter(|&it| it != Kind::OstObjects || self.has_osts());
-        kinds.map(|kind| (kind.name(), Arc::new(RemoteTable::new(self, kind)) as _)).collect()
+        kinds.map(|kind| Ok((kind.name(), self.table(kind)?))).collect()
     }
 }

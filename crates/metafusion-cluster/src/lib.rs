@@ -11,7 +11,7 @@
 //! let ctx = datafusion::prelude::SessionContext::new();
 //! metafusion::register(&ctx);
 //! let cluster = Cluster::connect(&ctx, &["mds0:7900", "oss0:7900"], Credentials::from_environment()?).await?;
-//! ctx.register_table("files", cluster.files())?;
+//! ctx.register_table("files", cluster.files()?)?;
 //! ctx.sql("SELECT uid, sum(size) FROM files WHERE is_primary GROUP BY uid").await?.show().await
 //! # }
 //! ```
@@ -22,6 +22,7 @@ mod client;
 mod cluster;
 mod credentials;
 mod error;
+mod findings;
 mod link;
 mod peers;
 mod portable;
@@ -37,6 +38,7 @@ mod worker;
 pub use self::cluster::Cluster;
 pub use self::credentials::Credentials;
 pub use self::error::Error;
+pub use self::scan::SharedStorage;
 pub use self::worker::Worker;
 
 type Plan = std::sync::Arc<dyn datafusion::physical_plan::ExecutionPlan>;

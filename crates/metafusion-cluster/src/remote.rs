@@ -1,6 +1,7 @@
 //! The leaf of a plan that stands for work on the workers. It has a partition for each.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -22,12 +23,10 @@ use tokio::sync::OnceCell;
 
 use crate::client::Batches;
 use crate::cluster::Lease;
+use crate::findings;
 use crate::portable::Above;
 use crate::scan::Scan;
-use crate::service::decode_findings;
-use crate::table::Kind;
 use crate::task::{Request, Task};
-use crate::topology::workers_of;
 use crate::{Cluster, Plan};
 
 /// The partitions of one execution share a lease, and so the OSTs' catalogues.
@@ -36,33 +35,15 @@ type SharedLease =
 
 #[derive(Clone, Debug)]
 pub struct Remote {
-    cluster: Cluster,
-    workers: Vec<usize>,
-    scan: Scan,
-    above: Above,
-    shown_filters: Vec<String>,
-    ignores_journal: bool,
+    pub cluster: Cluster,
+    pub workers: Vec<usize>,
+    pub scan: Scan,
+    pub above: Above,
+    pub shown_filters: Vec<String>,
+    pub ignores_journal: bool,
 }
 
 impl Remote {
-    pub fn new(
-        cluster: Cluster,
-        kind: Kind,
-        scan: Scan,
-        above: Above,
-        shown_filters: Vec<String>,
-        ignores_journal: bool,
-    ) -> Self {
-        Self {
-            workers: workers_of(kind.targets(&cluster.topology)),
-            cluster,
-            scan,
-            above,
-            shown_filters,
-            ignores_journal,
-        }
-    }
-
     /// The same, with the work of one more operator, if that can be sent.
     pub fn under(&self, operator: &Plan) -> Option<Self> {
         Some(Self { above: self.above.under(operator)?, ..self.clone() })
@@ -102,13 +83,11 @@ impl Remote {
         let rows = clients[worker].run(Task { lease: id, request, payload: self.above.encoded });
         // This also proves that the worker was still there when its rows ended.
         let findings = async move {
-            for worker in workers_of(
-                topology.targets.iter().filter(|it| it.worker == worker || !it.offer.is_mdt),
-            ) {
+            for worker in BTreeSet::from_iter(topology.osts().map(|it| it.worker).chain([worker])) {
                 let (reply, _) = clients[worker]
                     .ask(Task { lease: id, request: Request::Findings, payload: Vec::new() })
                     .await?;
-                deliver(decode_findings(&reply)?, context.session_config().options())?;
+                deliver(findings::decode(&reply)?, context.session_config().options())?;
             }
             drop(cell);
             Ok(None)
@@ -153,10 +132,10 @@ impl DataSource for Remote {
         let chain = std::iter::successors(Some(&self.above.plan), |it| it.children().pop());
         let operators: Vec<_> =
             chain.filter(|it| !it.children().is_empty()).map(|it| it.name()).collect();
-        let (table, count) = (&self.scan.table, self.workers.len());
+        let (table, count) = (&self.scan.origin, self.workers.len());
         write!(
             f,
-            "lustre={table}, workers={count}, filters=[{}], on_workers=[{}]",
+            "{table}, workers={count}, filters=[{}], on_workers=[{}]",
             self.shown_filters.join(", "),
             operators.join(", ")
         )

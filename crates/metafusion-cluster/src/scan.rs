@@ -1,12 +1,16 @@
 //! One worker's share of a scan.
 
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::TableProvider;
 use chrono::{DateTime, Utc};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionContext;
-use metafusion::extension::Gather;
+use metafusion::extension::{Gather, Share, set_share};
 use serde::{Deserialize, Serialize};
 
 use crate::error::refused;
@@ -14,9 +18,33 @@ use crate::portable::{Above, decode_filter};
 use crate::table::Kind;
 use crate::topology::Topology;
 
+/// Opens the tables on shared storage that a worker may read.
+#[async_trait]
+pub trait SharedStorage: Send + Sync {
+    /// The table that was described to [`Cluster::in_shares`](crate::Cluster::in_shares). Its scans must give
+    /// only the [share](metafusion::extension::share) of `ctx`.
+    async fn table(&self, description: &str, ctx: &SessionContext) -> Result<Arc<dyn TableProvider>>;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Origin {
+    /// With the name of a table.
+    Targets(String),
+    Shared(String),
+}
+
+impl std::fmt::Display for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Targets(table) => write!(f, "lustre={table}"),
+            Self::Shared(description) => write!(f, "shared={description}"),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Scan {
-    pub table: String,
+    pub origin: Origin,
     pub projection: Option<Vec<usize>>,
     pub filters: Vec<Vec<u8>>,
     pub limit: Option<usize>,
@@ -51,17 +79,24 @@ impl Scan {
         }
     }
 
-    pub async fn run(
-        &self,
-        above: &[u8],
-        ctx: &SessionContext,
-    ) -> Result<SendableRecordBatchStream> {
-        let kind = Kind::all()
-            .find(|it| it.name() == self.table)
-            .ok_or_else(|| refused("there is no such table"))?;
+    async fn table(&self, shared: Option<&dyn SharedStorage>, ctx: &SessionContext) -> Result<Arc<dyn TableProvider>> {
+        match &self.origin {
+            Origin::Targets(name) => {
+                let kind = Kind::all().find(|it| it.name() == name).ok_or_else(|| refused("there is no such table"))?;
+                Ok(kind.on(self.worker, &self.topology))
+            }
+            Origin::Shared(description) => {
+                let count = self.topology.addresses.len().try_into().map_err(refused)?;
+                set_share(ctx, Share { position: self.worker, count });
+                shared.ok_or_else(|| refused("it has no root on shared storage"))?.table(description, ctx).await
+            }
+        }
+    }
+
+    pub async fn run(&self, above: &[u8], shared: Option<&dyn SharedStorage>, ctx: &SessionContext) -> Result<SendableRecordBatchStream> {
         let filters =
             self.filters.iter().map(|it| decode_filter(it)).collect::<Result<Vec<_>>>()?;
-        let table = kind.on(self.worker, &self.topology);
+        let table = self.table(shared, ctx).await?;
         let rows = table.scan(&ctx.state(), self.projection.as_ref(), &filters, self.limit).await?;
         let plan = Above::decode(above, time(self.as_of_micros))?.over(rows)?;
         let Some((sketch, max_depth, as_of)) = &self.cells else {

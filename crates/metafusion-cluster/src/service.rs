@@ -12,7 +12,7 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::prelude::SessionContext;
 use futures::{StreamExt, TryStreamExt};
 use metafusion::extension::{device_options, set_peers};
-use metafusion::{Monitor, Part, Report, Unreadable};
+use metafusion::Monitor;
 use metafusion_lustre::Host;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -22,7 +22,7 @@ use crate::client::{Batches, Client};
 use crate::error::refused;
 use crate::scan::Scan;
 use crate::task::{Request, Task, reply, reply_schema};
-use crate::{Credentials, peers};
+use crate::{Credentials, SharedStorage, findings, peers};
 
 /// A lease ends a moment after its query does.
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(2);
@@ -31,6 +31,7 @@ pub struct Service {
     pub mdts: Vec<PathBuf>,
     pub osts: Vec<PathBuf>,
     pub credentials: Credentials,
+    pub shared: Option<Arc<dyn SharedStorage>>,
     state: SessionState,
     /// Where scans run.
     compute: Handle,
@@ -85,7 +86,7 @@ impl Service {
             mdts,
             osts,
             credentials,
-            state,
+            shared: None, state,
             compute: Handle::current(),
             room,
             leases: Mutex::default(),
@@ -112,7 +113,7 @@ impl Service {
             Request::Objects => {
                 blocking(move || peers::answer_objects(&opened?.host, &payload)).await?
             }
-            Request::Findings => encode_findings(opened?.monitor.take_report()),
+            Request::Findings => findings::encode(opened?.monitor.take_report()),
         };
         Ok(futures::stream::iter([reply(&bytes)]).boxed())
     }
@@ -167,9 +168,9 @@ impl Service {
             })?,
         );
         let mut rows = RecordBatchReceiverStreamBuilder::new(reply_schema(), 2);
-        let outlet = rows.tx();
+        let (outlet, shared) = (rows.tx(), self.shared.clone());
         let send = async move {
-            let (mut batches, _lease) = (scan.run(&above, &ctx).await?, opened);
+            let (mut batches, _lease) = (scan.run(&above, shared.as_deref(), &ctx).await?, opened);
             while let Some(batch) = batches.try_next().await?
                 && outlet.send(Ok(batch)).await.is_ok()
             {}
@@ -180,25 +181,3 @@ impl Service {
     }
 }
 
-/// The count of unreadable inodes, each with its device and cause, and the notices.
-type Findings = (u64, Vec<(String, u32, String)>, Vec<String>);
-
-fn encode_findings(report: Report) -> Vec<u8> {
-    let inodes = report.unreadable.into_iter().filter_map(|it| match it.part {
-        Part::Inode(inode) => Some((it.source.to_string(), inode, it.cause)),
-        Part::Directory(_) => None,
-    });
-    let findings: Findings = (report.unreadable_count, inodes.collect(), report.notices);
-    serde_json::to_vec(&findings).expect("it is plain data")
-}
-
-pub fn decode_findings(bytes: &[u8]) -> Result<Report> {
-    let (unreadable_count, inodes, notices): Findings =
-        serde_json::from_slice(bytes).map_err(refused)?;
-    let unreadable = inodes.into_iter().map(|(source, inode, cause)| Unreadable {
-        source: source.into(),
-        part: Part::Inode(inode),
-        cause,
-    });
-    Ok(Report { unreadable_count, unreadable: unreadable.collect(), notices, skipped_records: 0 })
-}

@@ -11,11 +11,11 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::empty::EmptyExec;
 use metafusion::extension::query_settings;
-use metafusion::{LustreTable, SequentialTable, Table};
+use metafusion::{FilesTable, LustreTable, SequentialTable, Table};
 
-use crate::portable::{self, encode_filter};
+use crate::portable::{Above, encode_filter};
 use crate::remote::Remote;
-use crate::scan::Scan;
+use crate::scan::{Origin, Scan};
 use crate::topology::{Target, Topology};
 use crate::{Cluster, Plan};
 
@@ -60,15 +60,36 @@ impl Kind {
 
 #[derive(Debug)]
 pub struct RemoteTable {
-    cluster: Cluster,
-    kind: Kind,
+    pub cluster: Cluster,
+    pub origin: Origin,
+    /// Those that have its rows.
+    pub workers: Vec<usize>,
     /// It has the columns, and says which filters the workers take.
-    model: Arc<dyn TableProvider>,
+    pub model: Arc<dyn TableProvider>,
 }
 
 impl RemoteTable {
-    pub fn new(cluster: &Cluster, kind: Kind) -> Self {
-        Self { cluster: cluster.clone(), kind, model: kind.on(0, &cluster.topology) }
+    fn plan(&self, session: &dyn Session, projection: Option<Vec<usize>>, filters: &[Expr], limit: Option<usize>) -> Result<Plan> {
+        let (as_of, ignores_journal) = query_settings(session.config_options());
+        let hole = Arc::new(EmptyExec::new(project_schema(&self.schema(), projection.as_ref())?));
+        let scan = Scan {
+            origin: self.origin.clone(),
+            projection,
+            filters: filters.iter().filter_map(encode_filter).collect(),
+            limit,
+            as_of_micros: as_of.timestamp_micros(),
+            cells: None,
+            worker: 0,
+            topology: (*self.cluster.topology).clone(),
+        };
+        Ok(DataSourceExec::from_data_source(Remote {
+            cluster: self.cluster.clone(),
+            workers: self.workers.clone(),
+            scan,
+            above: Above::new(hole, as_of)?,
+            shown_filters: filters.iter().map(ToString::to_string).collect(),
+            ignores_journal,
+        }))
     }
 }
 
@@ -101,27 +122,14 @@ impl TableProvider for RemoteTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Plan> {
-        let (as_of, ignores_journal) = query_settings(session.config_options());
-        let scan = Scan {
-            table: self.kind.name().into(),
-            projection: projection.cloned(),
-            filters: filters.iter().filter_map(encode_filter).collect(),
-            limit,
-            as_of_micros: as_of.timestamp_micros(),
-            cells: None,
-            worker: 0,
-            topology: (*self.cluster.topology).clone(),
-        };
-        let hole = Arc::new(EmptyExec::new(project_schema(&self.schema(), projection)?));
-        let shown = filters.iter().map(ToString::to_string).collect();
-        let above = portable::Above::new(hole, as_of)?;
-        Ok(DataSourceExec::from_data_source(Remote::new(
-            self.cluster.clone(),
-            self.kind,
-            scan,
-            above,
-            shown,
-            ignores_journal,
-        )))
+        let export = self.model.downcast_ref::<FilesTable>();
+        match export.map(|it| it.hard_links(projection)).transpose()?.flatten() {
+            // An inode's names may be in several shares, and its first outside the filters.
+            Some(identity) => {
+                let rows = self.plan(session, Some(identity.input.positions().into()), &[], None)?;
+                identity.mark(rows)
+            }
+            None => self.plan(session, projection.cloned(), filters, limit),
+        }
     }
 }

@@ -16,19 +16,20 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 
-use crate::Credentials;
+use crate::{Credentials, SharedStorage};
 use crate::credentials::read_pem;
 use crate::error::refused;
 use crate::link::{CONNECTION_WINDOW, PATIENCE, PING_INTERVAL, STREAM_WINDOW, on_network};
 use crate::service::Service;
 use crate::task::{Codec, is_task};
 
-/// Serves some MDTs and OSTs. It reads nothing else, and writes only temporary files.
+/// Serves some MDTs and OSTs. It reads nothing else but its shared storage, and writes only temporary files.
 #[must_use]
 pub struct Worker {
     state: SessionState,
     credentials: Credentials,
     devices: [Vec<PathBuf>; 2],
+    shared: Option<Arc<dyn SharedStorage>>,
     identity: Option<Identity>,
     max_scans: u16,
 }
@@ -44,7 +45,7 @@ impl Worker {
             state: ctx.state(),
             credentials,
             devices: Default::default(),
-            identity: None,
+            shared: None, identity: None,
             max_scans: Self::DEFAULT_MAX_SCANS,
         }
     }
@@ -59,6 +60,11 @@ impl Worker {
     pub fn osts(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         self.devices[1].extend(paths.into_iter().map(Into::into));
         self
+    }
+
+    /// Also reads shares of the tables that this opens.
+    pub fn shared_storage(self, storage: impl SharedStorage + 'static) -> Self {
+        Self { shared: Some(Arc::new(storage)), ..self }
     }
 
     /// Further scans are refused. A join takes one for each of its tables.
@@ -107,8 +113,9 @@ impl Worker {
         let bound =
             listener.set_nonblocking(true).and_then(|()| listener.local_addr()).map_err(failed)?;
         let credentials = self.credentials.clone();
-        let tasks =
-            tasks(Service::new(self.state, self.devices, self.credentials, self.max_scans))?;
+        let mut service = Service::new(self.state, self.devices, self.credentials, self.max_scans);
+ service.shared = self.shared;
+ let tasks = tasks(service)?;
         let serve = async move {
             let admit = move |request: tonic::Request<()>| {
                 credentials.admit(request.metadata()).map(|()| request)

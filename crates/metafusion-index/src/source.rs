@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 use datafusion::prelude::SessionContext;
+use metafusion::extension::{Files, LocalFiles};
 use metafusion::schema::FileColumn;
 use metafusion::{FilesTable, Globs, Gufi, Listing, LustreTable, Table, Walk};
 use metafusion_cluster::{Cluster, Credentials};
@@ -67,13 +68,20 @@ impl Source {
         ctx: &SessionContext,
         globs: Option<&Globs>,
     ) -> Result<Arc<dyn TableProvider>> {
+        match self.table_in_shares(ctx).await? {
+            Some(table) => Ok(table),
+            None => self.own_table(ctx, globs).await,
+        }
+    }
+
+    pub(crate) async fn own_table(&self, ctx: &SessionContext, globs: Option<&Globs>) -> Result<Arc<dyn TableProvider>> {
         if let Self::Snapshot { store, version } = self {
             return Store::open(ctx, store)?.files(*version).await;
         }
         if let Self::Workers { addresses, .. } = self {
             return Ok(Cluster::connect(ctx, addresses, Credentials::from_environment()?)
                 .await?
-                .files());
+                .files()?);
         }
         Ok(match self.export()? {
             Some(files) => Arc::new(globs.cloned().into_iter().fold(files, FilesTable::pruned_by)),
@@ -88,14 +96,18 @@ impl Source {
 
     /// The table of any source but Lustre and stores.
     fn export(&self) -> Result<Option<FilesTable>> {
+        self.export_from(Arc::new(LocalFiles))
+    }
+
+    pub(crate) fn export_from(&self, files: Arc<dyn Files>) -> Result<Option<FilesTable>> {
         Ok(Some(match self {
             Self::Mdt { .. } | Self::Workers { .. } | Self::Snapshot { .. } => return Ok(None),
             Self::Gufi { path, skip_bad_records } => {
-                Gufi::new(path).skip_bad_records(*skip_bad_records).into()
+                Gufi::new(path).skip_bad_records(*skip_bad_records).with_storage(files).into()
             }
             Self::Listing { location, layout, skip_bad_records } => {
                 let layout = layout.parse().map_err(Error::refused)?;
-                Listing::new(location, layout).skip_bad_records(*skip_bad_records).into()
+                Listing::new(location, layout).skip_bad_records(*skip_bad_records).with_storage(files).into()
             }
             Self::Dir { path, one_file_system } => {
                 Walk::new(path).one_file_system(*one_file_system).into()

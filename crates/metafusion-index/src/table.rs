@@ -21,7 +21,7 @@ use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicate
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::prelude::SessionContext;
-use metafusion::extension::stands_alone;
+use metafusion::extension::{max_depth, share, stands_alone};
 
 use crate::bounds::{Bounds, Of};
 use crate::storage::{Object, Storage};
@@ -125,8 +125,10 @@ impl SnapshotTable {
         &self,
         pruning: Option<&PruningPredicate>,
         tagged: Option<&TaggedScan<'_>>,
+        depth: Option<usize>,
     ) -> Result<Vec<Node>> {
         let choose = |nodes: &mut Vec<Node>| {
+            nodes.retain(|node| depth.is_none_or(|it| node.shared_depth() < it));
             nodes.retain(|node| tagged.is_none_or(|it| it.may_match(node)));
             if let Some(pruning) = pruning {
                 let of = if self.is_index { Of::Directories } else { Of::Files };
@@ -179,10 +181,11 @@ impl TableProvider for SnapshotTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
+        let share = share(session.config_options());
         let (root, output) = (&self.version.root, project_schema(&self.schema, projection)?);
         let tagged =
             self.book().and_then(|book| TaggedScan::new(self, book, session, &output, filters));
-        if let Some(count) = tagged.as_ref().map(|it| it.count(root)).transpose()?.flatten() {
+        if let Some(count) = tagged.as_ref().filter(|_| share.is_none()).map(|it| it.count(root)).transpose()?.flatten() {
             return Ok(count);
         }
         let pruning = self.pruning(session, filters)?;
@@ -190,12 +193,14 @@ impl TableProvider for SnapshotTable {
         if self.is_index && has_old_tags && self.wants_tags(pruning.as_deref())? {
             return self.index_with_fresh_tags(session, projection).await;
         }
-        let nodes = self.nodes_for(pruning.as_deref(), tagged.as_ref()).await?;
+        let depth = filters.iter().filter(|_| self.is_index).filter_map(|it| max_depth(it, "key")).min();
+        let nodes = self.nodes_for(pruning.as_deref(), tagged.as_ref(), depth).await?;
         let files = |objects: Vec<Object>| objects.into_iter().map(whole_file).collect();
         if self.is_index {
             return self.read(session, files(tree::aggregates(nodes)), projection, None, limit);
         }
-        let leaves = tree::leaves_among(nodes);
+        let leaves = tree::leaves_among(nodes).into_iter().enumerate();
+        let leaves: Vec<_> = leaves.filter(|it| share.is_none_or(|share| share.has(it.0))).map(|it| it.1).collect();
         if let Some(tagged) = tagged {
             return tagged.plan(leaves);
         }

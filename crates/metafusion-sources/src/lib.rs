@@ -56,10 +56,28 @@ pub struct Request {
     pub projection: Projection,
     /// The paths. Rows outside it may be given too.
     pub scope: Scope,
+    /// Which part of a listing or a GUFI index to give, if several readers divide it.
+    pub share: Option<Share>,
     /// About how many rows a batch should have.
     pub batch_rows: usize,
     /// Who is told of progress, and of what could not be read.
     pub monitor: Monitor,
+}
+
+/// One of several parts, which together have each row once.
+#[derive(Clone, Copy, Debug)]
+pub struct Share {
+    /// From 0.
+    pub position: usize,
+    /// How many there are.
+    pub count: std::num::NonZeroUsize,
+}
+
+impl Share {
+    /// Whether the piece of work with a number is in this part.
+    pub fn has(self, number: usize) -> bool {
+        number % self.count == self.position
+    }
 }
 
 /// One pass over a source.

@@ -9,13 +9,13 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::prelude::SessionContext;
 use object_store::ObjectStore;
 
-pub use metafusion_sources::{LocalStorage as LocalFiles, Storage as Files};
+pub use metafusion_sources::{LocalStorage as LocalFiles, Share, Storage as Files};
 
 use crate::Report;
 pub use crate::aggregate::{Delegate, Gather};
 pub use crate::arguments::{Arguments, TableFunction};
 pub use crate::constraint::stands_alone;
-pub use crate::files::can_have_other_names;
+pub use crate::files::{Identity, can_have_other_names, max_depth};
 use crate::files::store::Remote;
 use crate::findings::Findings;
 use crate::lustre::Devices;
@@ -64,6 +64,16 @@ pub fn fresh_monitor(ctx: &SessionContext) -> crate::Monitor {
 /// Makes the Lustre tables of `ctx` find their devices through `peers`.
 pub fn set_peers(ctx: &SessionContext, peers: Arc<dyn Peers>) {
     Settings::update(&mut ctx.state_ref().write(), |settings| settings.peers = Some(peers));
+}
+
+/// Makes the scans of `ctx` give only a part of a listing, a GUFI index or a snapshot.
+pub fn set_share(ctx: &SessionContext, share: Share) {
+    Settings::update(&mut ctx.state_ref().write(), |settings| settings.share = Some(share));
+}
+
+/// What [`set_share`] has set.
+pub fn share(config: &ConfigOptions) -> Option<Share> {
+    Settings::of(config).share
 }
 
 /// The reference time of a query, and whether it ignores journals.

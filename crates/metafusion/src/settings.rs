@@ -22,6 +22,7 @@ pub struct Settings {
     pub monitor: Option<Monitor>,
     pub io_mode: IoMode,
     pub ignores_journal: bool,
+    pub share: Option<metafusion_sources::Share>,
     pub peers: Option<Arc<dyn Peers>>,
     as_of: Option<DateTime<Utc>>,
 }

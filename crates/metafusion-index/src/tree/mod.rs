@@ -56,6 +56,13 @@ impl Node {
         self.texts.get("path").map_or([""; 2], |range| range.each_ref().map(String::as_str))
     }
 
+    /// The depth of the deepest directory that is above all its paths. Its part of the index is deeper.
+    pub fn shared_depth(&self) -> usize {
+        let [first, last] = self.paths();
+        let shared = first.bytes().zip(last.bytes()).take_while(|(a, b)| a == b);
+        shared.filter(|it| it.0 == b'/').count().saturating_sub(1)
+    }
+
     /// Whether a path here can start with `prefix`.
     pub fn may_start_with(&self, prefix: &str) -> bool {
         let [first, last] = self.paths();

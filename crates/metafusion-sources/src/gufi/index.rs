@@ -4,6 +4,7 @@
 //! only `entries` and its directory's own row of `summary`.
 
 use std::fs::File;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 
 use metafusion_schema::{FileColumn, FileId, FileKind, FileRow};
@@ -69,7 +70,10 @@ impl Visitor for Databases {
     /// A directory inherits whether one above it has a row, since from there on all must.
     fn visit(&mut self, directory: &Directory, entries: &Entries, out: &mut Output) {
         let mut is_indexed = directory.inherited || !entries.are_first;
-        if entries.are_first {
+        let hash = || BuildHasherDefault::<DefaultHasher>::new().hash_one(&directory.path) as usize;
+        if entries.are_first && out.request.share.is_some_and(|it| !it.has(hash())) {
+            is_indexed |= statat(directory.fd(), DATABASE, AtFlags::empty()).is_ok();
+        } else if entries.are_first {
             let may_have_log = !entries.are_last
                 || entries.iter().any(|(name, _)| name.to_bytes().starts_with(b"db.db-"));
             match self.read(directory, may_have_log, out) {

@@ -13,17 +13,18 @@ use crate::tree::{Traversal, open_top};
 use crate::{Error, LocalStorage, Reading, Request, Result, Source, Storage};
 
 /// A GUFI index of any version, rolled up or not, or the trace files that one is made from.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Gufi {
     location: PathBuf,
     skips_bad: bool,
+    storage: Arc<dyn Storage>,
 }
 
 impl Gufi {
     /// A folder of an index; or a trace file, a folder or glob of them, or the prefix that they
     /// were written with.
     pub fn new(location: impl Into<PathBuf>) -> Self {
-        Self { location: location.into(), skips_bad: false }
+        Self { location: location.into(), skips_bad: false, storage: Arc::new(LocalStorage) }
     }
 
     /// Whether to pass over a trace's bad records, and give a notice of how many. By default the
@@ -31,6 +32,12 @@ impl Gufi {
     #[must_use]
     pub fn skip_bad_records(self, skips_bad: bool) -> Self {
         Self { skips_bad, ..self }
+    }
+
+    /// Opens traces through this.
+    #[must_use]
+    pub fn with_storage(self, storage: Arc<dyn Storage>) -> Self {
+        Self { storage, ..self }
     }
 
     fn trace_files(&self) -> std::io::Result<Vec<String>> {
@@ -94,6 +101,6 @@ impl Source for Gufi {
                 "not a GUFI index or trace: it has no db.db, and no other file",
             ));
         }
-        Ok(TextReading::start(trace::Trace, Arc::new(LocalStorage), files, self.skips_bad, request))
+        Ok(TextReading::start(trace::Trace, Arc::clone(&self.storage), files, self.skips_bad, request))
     }
 }

@@ -77,6 +77,7 @@ struct OpenFile<D> {
     /// What was read past the last whole record.
     carried: Vec<u8>,
     lines_before: u64,
+    chunks_before: usize,
 }
 
 enum Input<D> {
@@ -90,6 +91,7 @@ struct Chunk<D> {
     dialect: Arc<D>,
     start: usize,
     lines_before: u64,
+    number: usize,
 }
 
 /// The bad records that were passed over, as the user asked.
@@ -115,11 +117,15 @@ impl<F: Format> TextReading<F> {
     pub fn start(
         format: F,
         storage: Arc<dyn Storage>,
-        files: Vec<String>,
+        mut files: Vec<String>,
         skips_bad: bool,
-        request: Request,
+        mut request: Request,
     ) -> Arc<dyn Reading> {
         let is_one_file = files.len() == 1;
+        // Too few files are divided by chunk: each reader reads them all, and parses its own.
+        if let Some(share) = request.share.take_if(|it| files.len() >= it.count.get()) {
+            files = files.into_iter().skip(share.position).step_by(share.count.get()).collect();
+        }
         let queue = Queue::new(files.into_iter().rev().map(Input::Closed).collect());
         let skipped = skips_bad.then(Mutex::default);
         let reading = Arc::new(Self {
@@ -150,6 +156,7 @@ impl<F: Format> TextReading<F> {
                     dialect: None,
                     carried: Vec::new(),
                     lines_before: 0,
+                    chunks_before: 0,
                 }
             }
         };
@@ -162,7 +169,8 @@ impl<F: Format> TextReading<F> {
             }
         };
         let chunk =
-            Chunk { name: Arc::clone(&file.name), dialect, start, lines_before: file.lines_before };
+            Chunk { name: Arc::clone(&file.name), dialect, start, lines_before: file.lines_before, number: file.chunks_before };
+        file.chunks_before += 1;
         if !is_last {
             let end = start + chunk.dialect.whole_records(&buffer[start..]);
             if end == 0 {
@@ -297,7 +305,9 @@ struct TextReader<F: Format> {
 impl<F: Format> Reader for TextReader<F> {
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let Some(chunk) = self.reading.next_chunk(&mut self.buffer)? else { return Ok(None) };
-        self.reading.parse(&chunk, &self.buffer, &mut self.rows)?;
+        if self.reading.request.share.is_none_or(|it| it.has(chunk.number)) {
+ self.reading.parse(&chunk, &self.buffer, &mut self.rows)?;
+}
         self.reading
             .request
             .monitor

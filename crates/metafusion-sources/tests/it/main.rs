@@ -27,7 +27,7 @@ fn read_within(
     )?;
     let monitor = Monitor::default();
     let reading =
-        source.start(Request { projection, scope, batch_rows: 100, monitor: monitor.clone() })?;
+        source.start(Request { projection, scope, share: None, batch_rows: 100, monitor: monitor.clone() })?;
     let batches: Vec<Result<Vec<RecordBatch>>> = std::thread::scope(|threads| {
         let readers = [(); 3].map(|()| reading.clone().reader());
         let threads = readers.map(|mut reader| {

@@ -18,7 +18,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::{
     RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter,
@@ -44,14 +44,15 @@ pub fn can_have_other_names(nlinks: &Int64Array, kinds: &StringArray, row: usize
 }
 
 /// The columns to read: those of the output, then any others that tell inodes and names apart.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Identity {
+    /// The columns to read.
     pub input: Projection,
     output: SchemaRef,
 }
 
 impl Identity {
-    pub fn new(schema: &Schema, output: &Projection) -> Result<Self> {
+    pub(super) fn new(schema: &Schema, output: &Projection) -> Result<Self> {
         use FileColumn::{Fid, Nlink, Path, RawPath, Type};
         let needed = [Fid, Nlink, Path, RawPath, Type]
             .map(|column| column as usize)
@@ -61,6 +62,38 @@ impl Identity {
         let input =
             Projection::new(schema, output.positions().iter().copied().chain(more).collect())?;
         Ok(Self { input, output: Arc::clone(output.schema()) })
+    }
+
+    /// Sets `is_primary` in all the rows of a source, which have the columns of [`Self::input`].
+    pub fn mark(self, rows: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+        let schema = Arc::clone(&self.output);
+        Ok(Arc::new(StreamingTableExec::try_new(schema, vec![Arc::new(Marked(self, rows))], None, [], false, None)?))
+    }
+}
+
+#[derive(Debug)]
+struct Marked(Identity, Arc<dyn ExecutionPlan>);
+
+impl PartitionStream for Marked {
+    fn schema(&self) -> &SchemaRef {
+        &self.0.output
+    }
+
+    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let mut marked = RecordBatchReceiverStreamBuilder::new(Arc::clone(self.schema()), 2);
+        let (outlet, identity, rows) = (marked.tx(), self.0.clone(), Arc::clone(&self.1));
+        marked.spawn(async move {
+            let (hard_links, mut rows) = (HardLinks::start(identity, &context)?, execute_stream(rows, context)?);
+            while let Some(batch) = rows.next().await
+                && outlet.send(hard_links.hold_back(&batch?).await).await.is_ok()
+            {}
+            let mut rest = hard_links.finish();
+            while let Some(batch) = rest.next().await
+                && outlet.send(batch).await.is_ok()
+            {}
+            Ok(())
+        });
+        marked.build()
     }
 }
 

@@ -16,10 +16,12 @@ use metafusion_schema::{FileColumn, Projection};
 use metafusion_sources::{Globs, Gufi, Listing, Scope, Source, Walk};
 
 use super::bucket::{self, Bucket};
+use super::primary::Identity;
 use super::source::FilesSource;
 use super::store::Remote;
 use crate::constraint::{Texts, Values, stands_alone};
 use crate::functions::DEPTH;
+use crate::settings::Settings;
 
 /// The `files` table of a [`Gufi`] index, a [`Listing`], a [`Walk`] or a bucket. Each query reads
 /// the source afresh.
@@ -69,6 +71,18 @@ impl FilesTable {
         }
     }
 
+    /// What works out `is_primary` for a scan of some columns, if that takes any work.
+    pub fn hard_links(&self, projection: Option<&Vec<usize>>) -> Result<Option<Identity>> {
+        let output = self.projection(projection)?;
+        let is_needed = self.knows(FileColumn::Fid) && output.has(FileColumn::IsPrimary);
+        is_needed.then(|| Identity::new(&self.schema, &output)).transpose()
+    }
+
+    fn projection(&self, positions: Option<&Vec<usize>>) -> Result<Projection> {
+        let positions = positions.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        Ok(Projection::new(&self.schema, positions)?)
+    }
+
     fn new(own_columns: &[String], origin: Origin) -> Self {
         Self { origin, schema: Projection::schema_with(own_columns).into(), globs: None }
     }
@@ -102,19 +116,19 @@ impl FilesTable {
             .map(|texts| Scope::new(texts.exact, texts.prefixes))
             .unwrap_or_default()
             .matching(self.globs.clone())
-            .down_to(filters.iter().filter_map(max_depth).min()))
+            .down_to(filters.iter().filter_map(|it| max_depth(it, FileColumn::Path.name())).min()))
     }
 }
 
-/// The limit in `path_depth(path) <= n`.
-fn max_depth(filter: &Expr) -> Option<usize> {
+/// The limit in `path_depth(column) <= n`.
+pub fn max_depth(filter: &Expr, column: &str) -> Option<usize> {
     let Expr::BinaryExpr(BinaryExpr { left, op: Operator::LtEq, right }) = filter else {
         return None;
     };
     match (&**left, &**right) {
         (Expr::ScalarFunction(call), &Expr::Literal(ScalarValue::Int64(Some(depth)), _))
             if call.name() == DEPTH
-                && call.args[0].try_as_col()?.name == FileColumn::Path.name() =>
+                && call.args[0].try_as_col()?.name == column =>
         {
             depth.try_into().ok()
         }
@@ -185,8 +199,8 @@ impl TableProvider for FilesTable {
         filters: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let positions =
-            projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        // A share cannot tell, so that is left to whoever joins the shares.
+        let identity = self.hard_links(projection)?.filter(|_| Settings::of(session.config_options()).share.is_none());
         let (source, scope) = (self.source(session.runtime_env())?, self.scope(session, filters)?);
         let partitions = if matches!(self.origin, Origin::Bucket(_)) {
             1
@@ -195,10 +209,10 @@ impl TableProvider for FilesTable {
         };
         Ok(DataSourceExec::from_data_source(FilesSource::new(
             source,
-            &self.schema,
-            positions,
+            self.projection(projection)?,
+ identity,
             scope,
             partitions,
-        )?))
+        )))
     }
 }

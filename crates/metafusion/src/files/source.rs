@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::AcqRel};
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Statistics;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -20,13 +19,14 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayFormatType, EmptyRecordBatchStream};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use metafusion_schema::{FileColumn, Projection};
+use metafusion_schema::Projection;
 use metafusion_sources::{Reader, Reading, Request, Scope, Source};
 use tokio::sync::OnceCell;
 
 use super::primary::{HardLinks, Identity};
 use crate::blocking::off_runtime;
 use crate::findings::Findings;
+use crate::settings::Settings;
 use crate::{explain, to_datafusion};
 
 #[derive(Clone)]
@@ -43,22 +43,20 @@ pub struct FilesSource {
 impl FilesSource {
     pub fn new(
         source: Arc<dyn Source>,
-        schema: &Schema,
-        positions: Vec<usize>,
+        output: Projection,
+        identity: Option<Identity>,
         scope: Scope,
         partitions: usize,
-    ) -> Result<Self> {
-        let output = Projection::new(schema, positions)?;
-        let finds_primaries = source.knows(FileColumn::Fid) && output.has(FileColumn::IsPrimary);
-        Ok(Self {
-            identity: finds_primaries.then(|| Identity::new(schema, &output)).transpose()?,
+    ) -> Self {
+        Self {
             // An inode's first name may lie outside the scope.
-            scope: if source.can_prune() && !finds_primaries { scope } else { Scope::default() },
+            scope: if source.can_prune() && identity.is_none() { scope } else { Scope::default() },
             partitions: partitions.max(1),
             metrics: ExecutionPlanMetricsSet::new(),
+            identity,
             source,
             output,
-        })
+        }
     }
 }
 
@@ -178,6 +176,7 @@ impl Execution {
             let request = Request {
                 projection: identity.as_ref().map_or(output, |identity| identity.input.clone()),
                 scope,
+                share: Settings::of(context.session_config().options()).share,
                 batch_rows: context.session_config().batch_size(),
                 monitor: findings.monitor.clone(),
             };

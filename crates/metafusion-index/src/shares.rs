@@ -1,0 +1,108 @@
+//! Listings, GUFI indexes and stores on shared storage, divided among workers.
+
+use std::io::{self, Read};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::TableProvider;
+use datafusion::error::DataFusionError;
+use datafusion::prelude::SessionContext;
+use metafusion::extension::{Files, LocalFiles};
+use metafusion_cluster::{Cluster, Credentials, SharedStorage};
+
+use crate::table::SnapshotTable;
+use crate::{Error, Result, Source, Store};
+
+struct Addresses(Vec<String>);
+
+/// From now on, the table of a [`Source`] that is a listing, a GUFI index or a store is read by these
+/// workers, each a part. They must see it at the same path, below one of their [`Roots`].
+pub fn share_among(ctx: &SessionContext, addresses: Vec<String>) {
+    ctx.state_ref().write().config_mut().set_extension(Arc::new(Addresses(addresses)));
+}
+
+impl Source {
+    fn shared_location(&self) -> Option<&Path> {
+        match self {
+            Self::Gufi { path, .. } => Some(path),
+            Self::Listing { location, .. } | Self::Snapshot { store: location, .. } => Some(location.as_ref()),
+            _ => None,
+        }
+    }
+
+    pub(crate) async fn table_in_shares(&self, ctx: &SessionContext) -> Result<Option<Arc<dyn TableProvider>>> {
+        let addresses = ctx.state_ref().read().config().get_extension::<Addresses>();
+        let Some(addresses) = addresses.filter(|_| self.shared_location().is_some()) else { return Ok(None) };
+        let mut source = self.clone().absolute()?;
+        if !source.shared_location().is_some_and(Path::is_absolute) {
+            return Err(Error::refused(format!("workers read only files on shared storage, and not {self}")));
+        }
+        // A refresh may come while the workers start.
+        if let Self::Snapshot { store, version } = &mut source {
+            *version = Some(Store::open(ctx, store)?.version(*version).await?.number);
+        }
+        let cluster = Cluster::connect(ctx, &addresses.0, Credentials::from_environment()?).await?;
+        let description = serde_json::to_string(&source).map_err(Error::refused)?;
+        Ok(Some(cluster.in_shares(description, source.own_table(ctx, None).await?)))
+    }
+}
+
+impl Store {
+    /// Like [`Self::tables`], but after [`share_among`] the workers read the files.
+    pub async fn shared_tables(&self, version: Option<u64>) -> Result<[Arc<dyn TableProvider>; 2]> {
+        let version = self.version(version).await?;
+        let source = Source::Snapshot { store: self.storage.name.to_string(), version: Some(version.number) };
+        let [files, index] = SnapshotTable::both(&self.storage, version).await?;
+        Ok([source.table_in_shares(&self.ctx).await?.unwrap_or(files), index])
+    }
+}
+
+/// The folders below which a worker reads listings, GUFI indexes and stores.
+#[derive(Clone, Debug)]
+pub struct Roots(Vec<PathBuf>);
+
+impl Roots {
+    /// Fails for a folder that is not there.
+    pub fn new(folders: &[PathBuf]) -> Result<Self> {
+        let resolve = |it: &PathBuf| it.canonicalize().map_err(|cause| Error::refused(format!("{}: {cause}", it.display())));
+        folders.iter().map(resolve).collect::<Result<_>>().map(Self)
+    }
+
+    /// Follows symbolic links as far as the path exists, which a glob does only in part.
+    fn check(&self, path: &Path) -> io::Result<()> {
+        let is_inside = |it: PathBuf| self.0.iter().any(|root| it.starts_with(root));
+        let resolved = path.canonicalize().ok().or_else(|| {
+            let climbs = path.components().any(|it| it == Component::ParentDir);
+            path.ancestors().filter(|_| !climbs).find_map(|it| it.canonicalize().ok())
+        });
+        match path.is_absolute() && resolved.is_some_and(is_inside) {
+            true => Ok(()),
+            false => Err(io::Error::other("it is not below a root of this worker")),
+        }
+    }
+}
+
+impl Files for Roots {
+    fn list(&self, location: &str) -> io::Result<Vec<String>> {
+        self.check(location.as_ref()).and_then(|()| LocalFiles.list(location))
+    }
+
+    fn open(&self, name: &str) -> io::Result<Box<dyn Read + Send>> {
+        self.check(name.as_ref()).and_then(|()| LocalFiles.open(name))
+    }
+}
+
+#[async_trait]
+impl SharedStorage for Roots {
+    async fn table(&self, description: &str, ctx: &SessionContext) -> Result<Arc<dyn TableProvider>, DataFusionError> {
+        let source: Source = serde_json::from_str(description).map_err(Error::refused)?;
+        let location = source.shared_location().filter(|it| !it.to_string_lossy().contains("://"));
+        let location = location.ok_or_else(|| Error::refused(format!("a worker does not read {source}")))?;
+        self.check(location).map_err(|cause| Error::refused(format!("{}: {cause}", location.display())))?;
+        Ok(match source.export_from(Arc::new(self.clone()))? {
+            Some(files) => Arc::new(files),
+            None => source.own_table(ctx, None).await?,
+        })
+    }
+}
