@@ -140,7 +140,8 @@ impl Arguments {
             arguments.common.memory_limit.get_or_insert(WORKER_MEMORY);
         }
         let levels = std::iter::successors(Some(&matches), |it| it.subcommand().map(|it| it.1));
-        arguments.common.sharers = levels.filter_map(|it| it.try_get_many("workers").ok()?).flatten().cloned().collect();
+        arguments.common.sharers =
+            levels.filter_map(|it| it.try_get_many("workers").ok()?).flatten().cloned().collect();
         let positions = |name| matches.indices_of(name).into_iter().flatten();
         let texts = positions("command").zip(arguments.command.iter().cloned().map(Script::Text));
         let files = positions("file").zip(arguments.file.iter().cloned().map(Script::File));

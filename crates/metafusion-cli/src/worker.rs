@@ -52,7 +52,8 @@ pub struct Arguments {
 impl Arguments {
     pub async fn run(self, ctx: SessionContext) -> Result<()> {
         let mut worker = Worker::new(&ctx, Credentials::from_environment()?)
-            .shared_storage(Roots::new(&self.root)?).mdts(self.mdt)
+            .shared_storage(Roots::new(&self.root)?)
+            .mdts(self.mdt)
             .osts(self.ost)
             .max_scans(self.max_scans);
         if let Some((certificate, key)) = self.tls_cert.zip(self.tls_key) {

@@ -13,9 +13,9 @@ use parking_lot::Mutex;
 use crate::client::{Batches, Client};
 use crate::error::{at_worker, refused};
 use crate::link::PATIENCE;
+use crate::scan::Origin;
 use crate::table::{Kind, RemoteTable};
 use crate::task::{Request, Task};
-use crate::scan::Origin;
 use crate::topology::{Target, Topology, workers_of};
 use crate::{Credentials, pushdown};
 
@@ -85,7 +85,11 @@ impl Cluster {
         addresses: &[impl AsRef<str>],
         credentials: Credentials,
     ) -> Result<Self> {
-        let addresses: Vec<String> = addresses.iter().map(|it| it.as_ref().trim().into()).collect();
+        let (mut addresses, mut seen): (Vec<String>, _) = (
+            addresses.iter().map(|it| it.as_ref().trim().into()).collect(),
+            std::collections::HashSet::new(),
+        );
+        addresses.retain(|it| seen.insert(it.clone()));
         let clients: Arc<[_]> =
             addresses.iter().map(|it| Client::new(it, &credentials)).collect::<Result<_>>()?;
         let topology = Topology::new(addresses, Lease::take(&clients, true).await?.offers)?;
@@ -105,15 +109,25 @@ impl Cluster {
 
     /// A table on shared storage, of which each worker reads a part. Their [`SharedStorage`](crate::SharedStorage)
     /// makes from `description` the same table as `model`.
-    pub fn in_shares(&self, description: String, model: Arc<dyn TableProvider>) -> Arc<dyn TableProvider> {
+    pub fn in_shares(
+        &self,
+        description: String,
+        model: Arc<dyn TableProvider>,
+    ) -> Arc<dyn TableProvider> {
         let workers = (0..self.clients.len()).collect();
-        Arc::new(RemoteTable { cluster: self.clone(), origin: Origin::Shared(description), workers, model })
+        Arc::new(RemoteTable {
+            cluster: self.clone(),
+            origin: Origin::Shared(description),
+            workers,
+            model,
+        })
     }
 
     fn table(&self, kind: Kind) -> Result<Arc<dyn TableProvider>> {
         let workers = workers_of(kind.targets(&self.topology));
         let first = workers.first().ok_or_else(|| refused("none of the workers has an MDT"))?;
-        let (model, origin) = (kind.on(*first, &self.topology), Origin::Targets(kind.name().into()));
+        let (model, origin) =
+            (kind.on(*first, &self.topology), Origin::Targets(kind.name().into()));
         Ok(Arc::new(RemoteTable { cluster: self.clone(), origin, workers, model }))
     }
 

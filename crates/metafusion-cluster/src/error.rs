@@ -27,12 +27,14 @@ pub fn refused(problem: impl std::fmt::Display) -> DataFusionError {
 
 /// Names the worker, and leaves out the layers that the cause is wrapped in.
 pub fn at_worker(address: &str, error: &DataFusionError) -> DataFusionError {
-    let mut innermost: &dyn std::error::Error = error;
+    let (mut innermost, mut is_transport): (&dyn std::error::Error, _) = (error, false);
     while let Some(inner) = innermost.source() {
+        is_transport |= innermost.is::<tonic::Status>();
         innermost = inner;
     }
     let cause = match (innermost.downcast_ref::<tonic::Status>(), error.source()) {
         (Some(status), _) => status.message().into(),
+        _ if is_transport => format!("the connection failed: {innermost}"),
         (None, None) => error.message().into(),
         (None, Some(_)) => innermost.to_string(),
     };

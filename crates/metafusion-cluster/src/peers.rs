@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use datafusion::error::Result;
 use futures::future::try_join_all;
-use metafusion_lustre::{BoxError, Device, Host, ObjectId, ObjectStat, Peers, Whereabouts};
+use metafusion_lustre::{
+    Answer, BoxError, Device, Host, ObjectId, ObjectStat, Peers, Question, Whereabouts,
+};
 
 use crate::client::Client;
 use crate::error::refused;
@@ -35,6 +37,12 @@ pub fn answer_objects(host: &Host, payload: &[u8]) -> Result<Vec<u8>> {
         })
     };
     Ok(to_bytes(host.objects(&objects).map_err(refused)?.into_iter().flat_map(words)))
+}
+
+/// The reply to [`Request::Search`].
+pub fn answer_search(host: &Host, payload: &[u8]) -> Result<Vec<u8>> {
+    let answer = host.answer(serde_json::from_slice(payload).map_err(refused)?).map_err(refused)?;
+    serde_json::to_vec(&answer).map_err(refused)
 }
 
 /// Sends tasks, and blocks until all are answered.
@@ -68,6 +76,24 @@ impl Peers for Neighbours {
             index: target.offer.index,
             size: target.offer.bytes,
         })))
+    }
+
+    fn ask(&self, questions: Vec<(u32, Question)>) -> Result<Vec<Answer>, BoxError> {
+        let mut tasks = Vec::new();
+        for (index, question) in questions {
+            let target = self
+                .topology
+                .mdts()
+                .find(|it| it.offer.index == index)
+                .ok_or("there is no such MDT")?;
+            let task = Task {
+                lease: self.lease,
+                request: Request::Search,
+                payload: serde_json::to_vec(&question)?,
+            };
+            tasks.push((self.clients[target.worker].clone(), task));
+        }
+        ask_all(tasks)?.iter().map(|reply| Ok(serde_json::from_slice(reply)?)).collect()
     }
 
     fn osts(&self) -> Vec<u32> {

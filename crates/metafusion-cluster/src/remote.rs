@@ -87,7 +87,10 @@ impl Remote {
                 let (reply, _) = clients[worker]
                     .ask(Task { lease: id, request: Request::Findings, payload: Vec::new() })
                     .await?;
-                deliver(findings::decode(&reply)?, context.session_config().options())?;
+                deliver(
+                    findings::decode(&reply, &clients[worker].address)?,
+                    context.session_config().options(),
+                )?;
             }
             drop(cell);
             Ok(None)

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::catalog::TableProvider;
 use chrono::{DateTime, Utc};
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::TableProvider;
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::execute_stream;
@@ -23,7 +23,11 @@ use crate::topology::Topology;
 pub trait SharedStorage: Send + Sync {
     /// The table that was described to [`Cluster::in_shares`](crate::Cluster::in_shares). Its scans must give
     /// only the [share](metafusion::extension::share) of `ctx`.
-    async fn table(&self, description: &str, ctx: &SessionContext) -> Result<Arc<dyn TableProvider>>;
+    async fn table(
+        &self,
+        description: &str,
+        ctx: &SessionContext,
+    ) -> Result<Arc<dyn TableProvider>>;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -79,21 +83,35 @@ impl Scan {
         }
     }
 
-    async fn table(&self, shared: Option<&dyn SharedStorage>, ctx: &SessionContext) -> Result<Arc<dyn TableProvider>> {
+    async fn table(
+        &self,
+        shared: Option<&dyn SharedStorage>,
+        ctx: &SessionContext,
+    ) -> Result<Arc<dyn TableProvider>> {
         match &self.origin {
             Origin::Targets(name) => {
-                let kind = Kind::all().find(|it| it.name() == name).ok_or_else(|| refused("there is no such table"))?;
+                let kind = Kind::all()
+                    .find(|it| it.name() == name)
+                    .ok_or_else(|| refused("there is no such table"))?;
                 Ok(kind.on(self.worker, &self.topology))
             }
             Origin::Shared(description) => {
                 let count = self.topology.addresses.len().try_into().map_err(refused)?;
                 set_share(ctx, Share { position: self.worker, count });
-                shared.ok_or_else(|| refused("it has no root on shared storage"))?.table(description, ctx).await
+                shared
+                    .ok_or_else(|| refused("it has no root on shared storage"))?
+                    .table(description, ctx)
+                    .await
             }
         }
     }
 
-    pub async fn run(&self, above: &[u8], shared: Option<&dyn SharedStorage>, ctx: &SessionContext) -> Result<SendableRecordBatchStream> {
+    pub async fn run(
+        &self,
+        above: &[u8],
+        shared: Option<&dyn SharedStorage>,
+        ctx: &SessionContext,
+    ) -> Result<SendableRecordBatchStream> {
         let filters =
             self.filters.iter().map(|it| decode_filter(it)).collect::<Result<Vec<_>>>()?;
         let table = self.table(shared, ctx).await?;

@@ -11,8 +11,8 @@ use datafusion::execution::SessionState;
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::prelude::SessionContext;
 use futures::{StreamExt, TryStreamExt};
-use metafusion::extension::{device_options, set_peers};
 use metafusion::Monitor;
+use metafusion::extension::{device_options, set_peers};
 use metafusion_lustre::Host;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -86,7 +86,8 @@ impl Service {
             mdts,
             osts,
             credentials,
-            shared: None, state,
+            shared: None,
+            state,
             compute: Handle::current(),
             room,
             leases: Mutex::default(),
@@ -112,6 +113,9 @@ impl Service {
             }
             Request::Objects => {
                 blocking(move || peers::answer_objects(&opened?.host, &payload)).await?
+            }
+            Request::Search => {
+                blocking(move || peers::answer_search(&opened?.host, &payload)).await?
             }
             Request::Findings => findings::encode(opened?.monitor.take_report()),
         };
@@ -180,4 +184,3 @@ impl Service {
         Ok(rows.build().boxed())
     }
 }
-

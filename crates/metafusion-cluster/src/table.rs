@@ -69,7 +69,13 @@ pub struct RemoteTable {
 }
 
 impl RemoteTable {
-    fn plan(&self, session: &dyn Session, projection: Option<Vec<usize>>, filters: &[Expr], limit: Option<usize>) -> Result<Plan> {
+    fn plan(
+        &self,
+        session: &dyn Session,
+        projection: Option<Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Plan> {
         let (as_of, ignores_journal) = query_settings(session.config_options());
         let hole = Arc::new(EmptyExec::new(project_schema(&self.schema(), projection.as_ref())?));
         let scan = Scan {
@@ -126,7 +132,8 @@ impl TableProvider for RemoteTable {
         match export.map(|it| it.hard_links(projection)).transpose()?.flatten() {
             // An inode's names may be in several shares, and its first outside the filters.
             Some(identity) => {
-                let rows = self.plan(session, Some(identity.input.positions().into()), &[], None)?;
+                let rows =
+                    self.plan(session, Some(identity.input.positions().into()), &[], None)?;
                 identity.mark(rows)
             }
             None => self.plan(session, projection.cloned(), filters, limit),

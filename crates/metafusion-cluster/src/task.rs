@@ -33,6 +33,8 @@ pub enum Request {
     },
     /// The payload and the reply are in the forms of [`crate::peers`].
     Objects,
+    /// The payload is a question of an MDT, and the reply its answer, in JSON.
+    Search,
     /// Takes the notices, and what could not be read.
     Findings,
 }

@@ -16,12 +16,12 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 
-use crate::{Credentials, SharedStorage};
 use crate::credentials::read_pem;
 use crate::error::refused;
 use crate::link::{CONNECTION_WINDOW, PATIENCE, PING_INTERVAL, STREAM_WINDOW, on_network};
 use crate::service::Service;
 use crate::task::{Codec, is_task};
+use crate::{Credentials, SharedStorage};
 
 /// Serves some MDTs and OSTs. It reads nothing else but its shared storage, and writes only temporary files.
 #[must_use]
@@ -45,7 +45,8 @@ impl Worker {
             state: ctx.state(),
             credentials,
             devices: Default::default(),
-            shared: None, identity: None,
+            shared: None,
+            identity: None,
             max_scans: Self::DEFAULT_MAX_SCANS,
         }
     }
@@ -114,8 +115,8 @@ impl Worker {
             listener.set_nonblocking(true).and_then(|()| listener.local_addr()).map_err(failed)?;
         let credentials = self.credentials.clone();
         let mut service = Service::new(self.state, self.devices, self.credentials, self.max_scans);
- service.shared = self.shared;
- let tasks = tasks(service)?;
+        service.shared = self.shared;
+        let tasks = tasks(service)?;
         let serve = async move {
             let admit = move |request: tonic::Request<()>| {
                 credentials.admit(request.metadata()).map(|()| request)

@@ -26,17 +26,26 @@ impl Source {
     fn shared_location(&self) -> Option<&Path> {
         match self {
             Self::Gufi { path, .. } => Some(path),
-            Self::Listing { location, .. } | Self::Snapshot { store: location, .. } => Some(location.as_ref()),
+            Self::Listing { location, .. } | Self::Snapshot { store: location, .. } => {
+                Some(location.as_ref())
+            }
             _ => None,
         }
     }
 
-    pub(crate) async fn table_in_shares(&self, ctx: &SessionContext) -> Result<Option<Arc<dyn TableProvider>>> {
+    pub(crate) async fn table_in_shares(
+        &self,
+        ctx: &SessionContext,
+    ) -> Result<Option<Arc<dyn TableProvider>>> {
         let addresses = ctx.state_ref().read().config().get_extension::<Addresses>();
-        let Some(addresses) = addresses.filter(|_| self.shared_location().is_some()) else { return Ok(None) };
+        let Some(addresses) = addresses.filter(|_| self.shared_location().is_some()) else {
+            return Ok(None);
+        };
         let mut source = self.clone().absolute()?;
         if !source.shared_location().is_some_and(Path::is_absolute) {
-            return Err(Error::refused(format!("workers read only files on shared storage, and not {self}")));
+            return Err(Error::refused(format!(
+                "workers read only files on shared storage, and not {self}"
+            )));
         }
         // A refresh may come while the workers start.
         if let Self::Snapshot { store, version } = &mut source {
@@ -52,7 +61,10 @@ impl Store {
     /// Like [`Self::tables`], but after [`share_among`] the workers read the files.
     pub async fn shared_tables(&self, version: Option<u64>) -> Result<[Arc<dyn TableProvider>; 2]> {
         let version = self.version(version).await?;
-        let source = Source::Snapshot { store: self.storage.name.to_string(), version: Some(version.number) };
+        let source = Source::Snapshot {
+            store: self.storage.name.to_string(),
+            version: Some(version.number),
+        };
         let [files, index] = SnapshotTable::both(&self.storage, version).await?;
         Ok([source.table_in_shares(&self.ctx).await?.unwrap_or(files), index])
     }
@@ -65,8 +77,24 @@ pub struct Roots(Vec<PathBuf>);
 impl Roots {
     /// Fails for a folder that is not there.
     pub fn new(folders: &[PathBuf]) -> Result<Self> {
-        let resolve = |it: &PathBuf| it.canonicalize().map_err(|cause| Error::refused(format!("{}: {cause}", it.display())));
+        let resolve = |it: &PathBuf| {
+            it.canonicalize().map_err(|cause| Error::refused(format!("{}: {cause}", it.display())))
+        };
         folders.iter().map(resolve).collect::<Result<_>>().map(Self)
+    }
+
+    /// A store has no symbolic links of its own.
+    fn check_links(folder: &Path) -> io::Result<()> {
+        folder.read_dir()?.try_for_each(|entry| {
+            let entry = entry?;
+            match entry.file_type()? {
+                kind if kind.is_symlink() => {
+                    Err(io::Error::other("a worker follows no symbolic link in a store"))
+                }
+                kind if kind.is_dir() => Self::check_links(&entry.path()),
+                _ => Ok(()),
+            }
+        })
     }
 
     /// Follows symbolic links as far as the path exists, which a glob does only in part.
@@ -95,14 +123,24 @@ impl Files for Roots {
 
 #[async_trait]
 impl SharedStorage for Roots {
-    async fn table(&self, description: &str, ctx: &SessionContext) -> Result<Arc<dyn TableProvider>, DataFusionError> {
+    async fn table(
+        &self,
+        description: &str,
+        ctx: &SessionContext,
+    ) -> Result<Arc<dyn TableProvider>, DataFusionError> {
         let source: Source = serde_json::from_str(description).map_err(Error::refused)?;
         let location = source.shared_location().filter(|it| !it.to_string_lossy().contains("://"));
-        let location = location.ok_or_else(|| Error::refused(format!("a worker does not read {source}")))?;
-        self.check(location).map_err(|cause| Error::refused(format!("{}: {cause}", location.display())))?;
+        let location =
+            location.ok_or_else(|| Error::refused(format!("a worker does not read {source}")))?;
+        self.check(location)
+            .map_err(|cause| Error::refused(format!("{}: {cause}", location.display())))?;
         Ok(match source.export_from(Arc::new(self.clone()))? {
             Some(files) => Arc::new(files),
-            None => source.own_table(ctx, None).await?,
+            None => {
+                Self::check_links(location)
+                    .map_err(|cause| Error::refused(format!("{}: {cause}", location.display())))?;
+                source.own_table(ctx, None).await?
+            }
         })
     }
 }

@@ -74,7 +74,11 @@ impl Source {
         }
     }
 
-    pub(crate) async fn own_table(&self, ctx: &SessionContext, globs: Option<&Globs>) -> Result<Arc<dyn TableProvider>> {
+    pub(crate) async fn own_table(
+        &self,
+        ctx: &SessionContext,
+        globs: Option<&Globs>,
+    ) -> Result<Arc<dyn TableProvider>> {
         if let Self::Snapshot { store, version } = self {
             return Store::open(ctx, store)?.files(*version).await;
         }
@@ -107,7 +111,10 @@ impl Source {
             }
             Self::Listing { location, layout, skip_bad_records } => {
                 let layout = layout.parse().map_err(Error::refused)?;
-                Listing::new(location, layout).skip_bad_records(*skip_bad_records).with_storage(files).into()
+                Listing::new(location, layout)
+                    .skip_bad_records(*skip_bad_records)
+                    .with_storage(files)
+                    .into()
             }
             Self::Dir { path, one_file_system } => {
                 Walk::new(path).one_file_system(*one_file_system).into()

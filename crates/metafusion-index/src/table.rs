@@ -185,7 +185,13 @@ impl TableProvider for SnapshotTable {
         let (root, output) = (&self.version.root, project_schema(&self.schema, projection)?);
         let tagged =
             self.book().and_then(|book| TaggedScan::new(self, book, session, &output, filters));
-        if let Some(count) = tagged.as_ref().filter(|_| share.is_none()).map(|it| it.count(root)).transpose()?.flatten() {
+        if let Some(count) = tagged
+            .as_ref()
+            .filter(|_| share.is_none())
+            .map(|it| it.count(root))
+            .transpose()?
+            .flatten()
+        {
             return Ok(count);
         }
         let pruning = self.pruning(session, filters)?;
@@ -193,14 +199,16 @@ impl TableProvider for SnapshotTable {
         if self.is_index && has_old_tags && self.wants_tags(pruning.as_deref())? {
             return self.index_with_fresh_tags(session, projection).await;
         }
-        let depth = filters.iter().filter(|_| self.is_index).filter_map(|it| max_depth(it, "key")).min();
+        let depth =
+            filters.iter().filter(|_| self.is_index).filter_map(|it| max_depth(it, "key")).min();
         let nodes = self.nodes_for(pruning.as_deref(), tagged.as_ref(), depth).await?;
         let files = |objects: Vec<Object>| objects.into_iter().map(whole_file).collect();
         if self.is_index {
             return self.read(session, files(tree::aggregates(nodes)), projection, None, limit);
         }
         let leaves = tree::leaves_among(nodes).into_iter().enumerate();
-        let leaves: Vec<_> = leaves.filter(|it| share.is_none_or(|share| share.has(it.0))).map(|it| it.1).collect();
+        let leaves: Vec<_> =
+            leaves.filter(|it| share.is_none_or(|share| share.has(it.0))).map(|it| it.1).collect();
         if let Some(tagged) = tagged {
             return tagged.plan(leaves);
         }

@@ -5,7 +5,9 @@ const IGIF_SEQUENCES: RangeInclusive<u64> = 12..=0xFFFF_FFFF;
 const FIRST_NORMAL_SEQUENCE: u64 = 0x2_0000_0400;
 
 /// The identity of an object in a Lustre file system. It sorts as the object index does.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub struct Fid {
     /// The sequence, which decides the target that holds the object.
     pub seq: u64,

@@ -75,10 +75,17 @@ impl Mdts {
             found: vec![None; fids.len()],
             doubtful: vec![false; fids.len()],
         };
-        for (position, mdt) in self.enumerate() {
-            let missing = located.missing();
+        let by_distance =
+            [false, true].map(|far| self.enumerate().filter(move |it| it.1.fs.is_remote() == far));
+        for (position, mdt) in by_distance.into_iter().flatten() {
+            let mut missing = located.missing();
+            if mdt.fs.is_remote() {
+                missing.retain(|&at| {
+                    self.index_of(fids[at]).ok().flatten().is_none_or(|it| it == mdt.name.index)
+                });
+            }
             if missing.is_empty() {
-                break;
+                continue;
             }
             let at = |inode| Location { mdt: position, inode };
             let mut candidates = Vec::with_capacity(missing.len());

@@ -1,14 +1,16 @@
 //! A file system whose targets are on several servers.
 //!
-//! Each server scans its own MDTs. It asks its [`Peers`] for the few blocks of other MDTs that a path
-//! crosses, and for the sizes of objects. A [`Host`] answers.
+//! Each server scans its own MDTs. It asks its [`Peers`] for the directories that a path crosses,
+//! for the sizes of objects, and for the few other blocks of their MDTs that it needs. A [`Host`] answers.
 
 use std::io;
 use std::path::PathBuf;
 
 use crate::ost::Osts;
 use crate::target::{Kind, Volume, open_files};
-use crate::{BoxError, Device, Error, ObjectId, ObjectStat, Options, Result};
+use crate::{
+    Answer, BoxError, Device, Error, Mdts, ObjectId, ObjectStat, Options, Question, Result,
+};
 
 /// Above the longest read that a scan makes.
 const MAX_READ_BYTES: usize = 64 << 20;
@@ -25,6 +27,9 @@ pub enum Whereabouts {
 pub trait Peers: std::fmt::Debug + Send + Sync {
     /// Finds the MDT that is shown under a name.
     fn mdt(&self, name: &str) -> Result<Whereabouts, BoxError>;
+
+    /// What [`Host::answer`] gives for each question, which comes with the index of its MDT.
+    fn ask(&self, questions: Vec<(u32, Question)>) -> Result<Vec<Answer>, BoxError>;
 
     /// The indexes of the OSTs, ascending.
     fn osts(&self) -> Vec<u32>;
@@ -70,7 +75,8 @@ pub struct Offer {
 
 /// The targets of one server, open for one query.
 pub struct Host {
-    mdts: Vec<Volume>,
+    /// One MDT in each.
+    mdts: Vec<Mdts>,
     osts: Osts,
     options: Options,
 }
@@ -80,7 +86,11 @@ impl Host {
     pub fn open(mdts: &[PathBuf], osts: &[PathBuf], options: Options) -> Result<Self> {
         let open_mdts = || Volume::open_all(Kind::Mdt, open_files(mdts, &options)?, &options);
         Ok(Self {
-            mdts: if mdts.is_empty() { Vec::new() } else { open_mdts()? },
+            mdts: if mdts.is_empty() {
+                Vec::new()
+            } else {
+                open_mdts()?.into_iter().map(|it| Mdts::of(vec![it], options.clone())).collect()
+            },
             osts: if osts.is_empty() { Osts::default() } else { Osts::open(osts, &options)? },
             options,
         })
@@ -97,16 +107,24 @@ impl Host {
             uuid: volume.fs.superblock().uuid,
             bytes: volume.fs.device_size(),
         };
-        self.mdts.iter().chain(&self.osts.volumes).map(offer).collect()
+        self.mdts.iter().map(|it| &**it.at(0)).chain(&self.osts.volumes).map(offer).collect()
+    }
+
+    fn mdt(&self, index: u32) -> Result<&Mdts> {
+        self.mdts
+            .iter()
+            .find(|it| it.at(0).name.index == index)
+            .ok_or(Error::NotServed("MDT", index))
+    }
+
+    /// Searches one of its MDTs.
+    pub fn answer(&self, question: Question) -> Result<Answer> {
+        self.mdt(question.mdt)?.answer(question)
     }
 
     /// Some bytes of the MDT with an index.
     pub fn read(&self, index: u32, offset: u64, len: usize) -> Result<Vec<u8>> {
-        let mdt = self
-            .mdts
-            .iter()
-            .find(|it| it.name.index == index)
-            .ok_or(Error::NotServed("MDT", index))?;
+        let mdt = self.mdt(index)?.at(0);
         if len > MAX_READ_BYTES || offset.saturating_add(len as u64) > mdt.fs.device_size() {
             return Err(Error::Caller(
                 format!("{}: cannot read {len} bytes at {offset}", mdt.device).into(),

@@ -199,25 +199,49 @@ fn sources_on_shared_storage_are_divided() {
     let scratch = tempfile::tempdir().unwrap();
     let path = |name: &str| scratch.path().join(name).display().to_string();
     // Each inode has two names, far apart, in a listing of three chunks.
-    let line = |at: u32| format!("{},2,{},/d{}/a-long-name-of-a-file-{at}\n", at % 30_000, at % 30_000, at % 7);
+    let line = |at: u32| {
+        format!("{},2,{},/d{}/a-long-name-of-a-file-{at}\n", at % 30_000, at % 30_000, at % 7)
+    };
     std::fs::write(path("list"), (0..60_000).map(line).collect::<String>()).unwrap();
     let listing = ["--listing", &path("list"), "--layout", "inode,nlink,size,path"];
-    succeeded(crate::run(&[&["snapshot", "create", &path("store"), "--rules", "hpc"], &listing[..]].concat()));
+    succeeded(crate::run(
+        &[&["snapshot", "create", &path("store"), "--rules", "hpc"], &listing[..]].concat(),
+    ));
     let workers = [(); 2].map(|()| Worker::new("--root", scratch.path(), &[]));
     let (workers, index) = (Vec::from_iter(&workers), index.display().to_string());
     let indexers = [(); 3].map(|()| Worker::new("--root", index.as_ref(), &[]));
     let indexers = Vec::from_iter(&indexers);
-    for (workers, source) in [(&workers, &listing[..]), (&workers, &["--snapshot", &path("store")]), (&indexers, &["--gufi", &index])] {
-        for words in [&["-c", "SELECT path, is_primary FROM files"][..], &["-c", "SELECT count(*), sum(size) FROM files"], &["aggregate"]] {
+    for (workers, source) in [
+        (&workers, &listing[..]),
+        (&workers, &["--snapshot", &path("store")]),
+        (&indexers, &["--gufi", &index]),
+    ] {
+        for words in [
+            &["-c", "SELECT path, is_primary FROM files"][..],
+            &["-c", "SELECT count(*), sum(size) FROM files"],
+            &["aggregate"],
+        ] {
             let words = [words, source, &["--format", "csv"]].concat();
             let [remote, local] = [ask(workers, &words), crate::run(&words)].map(succeeded);
             assert_same(&words.join(" "), remote.lines().collect(), local.lines().collect());
         }
     }
+    std::os::unix::fs::symlink(&index, path("store/files/link")).unwrap();
+    assert_fails(
+        &ask(&workers, &["--snapshot", &path("store"), "-c", "SELECT * FROM files"]),
+        "no symbolic link",
+    );
     std::fs::create_dir(path("drop")).unwrap();
-    std::os::unix::fs::symlink(metafusion_testkit::repository().join("README.md"), path("drop/link")).unwrap();
+    std::os::unix::fs::symlink(
+        metafusion_testkit::repository().join("README.md"),
+        path("drop/link"),
+    )
+    .unwrap();
     for outside in ["README.md".into(), path("drop"), path("*/../../x")] {
-        let outcome = ask(&workers, &["--listing", &outside, "--layout", "size,path", "-c", "SELECT * FROM files"]);
+        let outcome = ask(
+            &workers,
+            &["--listing", &outside, "--layout", "size,path", "-c", "SELECT * FROM files"],
+        );
         assert_fails(&outcome, "it is not below a root of this worker");
     }
 }

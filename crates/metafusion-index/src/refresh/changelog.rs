@@ -55,7 +55,7 @@ impl Store {
         if Layout::columns_of(&schema) != base.layout.columns
             || !matches!(&base.source, Source::Mdt { osts: old, .. } if names(old) == names(osts))
         {
-            return Ok(Err("the last scan had other columns, or other OSTs".into()));
+            return Ok(Err("the last scan was not of these devices, or had other columns".into()));
         }
         let (outlet, changes) = tokio::sync::mpsc::channel(4);
         let (open, old_marks) = (scanner.mdts(), base.marks.clone());

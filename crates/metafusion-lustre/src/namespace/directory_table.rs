@@ -12,7 +12,7 @@ use crate::{Fid, Result};
 pub type NodeId = u32;
 
 /// Where the way up from a directory ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Reach {
     /// At the root.
     Listed,

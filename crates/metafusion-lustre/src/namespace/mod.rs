@@ -7,6 +7,7 @@ mod fid2path;
 mod path2fid;
 mod place;
 mod recover;
+mod remote;
 mod select;
 mod shards;
 
@@ -22,6 +23,7 @@ pub use self::path2fid::path2fid;
 use self::place::Rent;
 pub(crate) use self::recover::Recovered;
 use self::recover::RecoveryMemo;
+pub use self::remote::{Answer, Question};
 pub use self::select::PathPattern;
 use crate::memory::Claim;
 use crate::records::Location;

@@ -125,10 +125,12 @@ impl Mdts {
             }
             pending.sort_unstable_by_key(|&node| writer.fid(node));
             pending.dedup();
-            let fids: Vec<Fid> = pending.iter().map(|&node| writer.fid(node)).collect();
+            let mut fids: Vec<Fid> = pending.iter().map(|&node| writer.fid(node)).collect();
             drop(writer);
+            let remote = self.take_remote_directories(&mut fids)?;
             let (located, ends) = self.read_directories(&fids)?;
             writer = table.write();
+            remote.into_iter().for_each(|(fid, step)| note(&mut writer, fid, step));
             note_directories(&mut writer, &located.records);
             fids.iter().zip(ends).for_each(|(&fid, reach)| writer.end_at(fid, reach));
         }
@@ -215,22 +217,40 @@ fn distinct_parents(
     (names, parents)
 }
 
-fn note_directories(table: &mut DirectoryTable, records: &Records) {
+/// The step from a directory toward the root.
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub enum Upward<Name> {
+    End(Reach),
+    Link(Fid, Name),
+}
+
+/// Visits each directory of `records` whose way up is known.
+pub(super) fn visit_directories(records: &Records, mut visit: impl FnMut(Fid, Upward<&[u8]>)) {
     let mut names = records.names.iter().peekable();
     for (owner, inode) in (0..).zip(&records.inodes).filter(|(_, inode)| inode.is_directory()) {
         while names.next_if(|name| name.owner < owner).is_some() {}
-        match (inode.role, names.peek().filter(|name| name.owner == owner)) {
-            (Role::Agent, _) => {}
-            _ if inode.lacks_names => {}
-            (Role::Root, _) => table.end_at(inode.fid, Reach::Listed),
-            (Role::Orphan | Role::Internal, _) => table.end_at(inode.fid, Reach::Hidden),
-            (Role::Shard, Some(name)) => table.link(inode.fid, name.parent, b""),
-            (Role::Ordinary, Some(name)) => {
-                table.link(inode.fid, name.parent, records.get(name.name))
-            }
-            (Role::Shard | Role::Ordinary, None) => table.end_at(inode.fid, Reach::Lost),
-        }
+        let step = match (inode.role, names.peek().filter(|name| name.owner == owner)) {
+            (Role::Agent, _) => continue,
+            _ if inode.lacks_names => continue,
+            (Role::Root, _) => Upward::End(Reach::Listed),
+            (Role::Orphan | Role::Internal, _) => Upward::End(Reach::Hidden),
+            (Role::Shard, Some(name)) => Upward::Link(name.parent, &[][..]),
+            (Role::Ordinary, Some(name)) => Upward::Link(name.parent, records.get(name.name)),
+            (Role::Shard | Role::Ordinary, None) => Upward::End(Reach::Lost),
+        };
+        visit(inode.fid, step);
     }
+}
+
+fn note(table: &mut DirectoryTable, fid: Fid, step: Upward<impl AsRef<[u8]>>) {
+    match step {
+        Upward::End(reach) => table.end_at(fid, reach),
+        Upward::Link(parent, name) => table.link(fid, parent, name.as_ref()),
+    }
+}
+
+fn note_directories(table: &mut DirectoryTable, records: &Records) {
+    visit_directories(records, |fid, step| note(table, fid, step));
 }
 
 /// Among the listed names of each inode, marks the first in byte order.

@@ -14,11 +14,12 @@ use parking_lot::Mutex;
 
 use super::Atlas;
 use super::entries::{DIRECTORIES_PER_BATCH, sorted};
+use super::place::Upward;
 use crate::attr::{link, lma};
 use crate::decoder::{Keep, NO_FID};
 use crate::memory::Claim;
 use crate::records::{InodeRow, Location, Needs, Records, Role};
-use crate::target::Home;
+use crate::target::{Home, Volume};
 use crate::{Fid, Mdts, Result};
 
 /// Roughly what the search holds for an inode, and for each of its names.
@@ -48,6 +49,9 @@ struct Search<'a> {
     /// Each agent of a wanted inode with that inode's position, once they have been looked for.
     agents: Option<Vec<(Location, usize)>>,
     atlas: Option<Atlas>,
+    /// The MDTs that it reads. If the inodes are all on this server, other servers search their own.
+    reads: fn(&Volume) -> bool,
+    asks_peers: bool,
     claim: Claim,
 }
 
@@ -120,7 +124,9 @@ impl<'a> Search<'a> {
         let names: usize = wanted.inodes.iter().map(|inode| inode.name_count() as usize).sum();
         claim.grow(names * BYTES_PER_NAME)?;
 
-        let parents = sorted(wanted.names.iter().map(|name| name.parent));
+        let asks_peers = locations.iter().all(|it| !mdts.at(it.mdt).fs.is_remote());
+        let mut parents = sorted(wanted.names.iter().map(|name| name.parent));
+        parents.retain(|&it| !(asks_peers && mdts.is_remote(it).unwrap_or(false)));
         let located = mdts.locate(&parents, Needs::NOTHING)?;
         let mut hints: Vec<_> = located.records.inodes.iter().map(|inode| inode.at).collect();
         for directory in wanted.inodes.iter().filter(|inode| inode.is_directory()) {
@@ -138,6 +144,8 @@ impl<'a> Search<'a> {
             wanted,
             agents: None,
             atlas: None,
+            reads: if asks_peers { |mdt| !mdt.fs.is_remote() } else { |_| true },
+            asks_peers,
             claim,
         };
         let has_remote_name =
@@ -146,6 +154,7 @@ impl<'a> Search<'a> {
         if lacks_entry_fids && search.wanted.inodes.iter().any(has_remote_name) {
             search.find_agents()?;
         }
+        hints.retain(|it| (search.reads)(mdts.at(it.mdt)));
         search.run(Some(hints))?;
         Ok(search)
     }
@@ -162,6 +171,13 @@ impl<'a> Search<'a> {
         if self.agents.is_none() && !self.incomplete().is_empty() && self.find_agents()? {
             self.run(None)?;
         }
+        let incomplete = self.incomplete().into_iter().filter(|_| self.asks_peers);
+        let by_fid: HashMap<_, _> = incomplete.map(|at| (self.wanted.inodes[at].fid, at)).collect();
+        for (fid, step) in self.mdts.remote_names(by_fid.keys().copied().collect())? {
+            if let (Some(&at), Upward::Link(parent, name)) = (by_fid.get(&fid), step) {
+                self.found[at].push((parent, name.into()));
+            }
+        }
         Ok(())
     }
 
@@ -170,13 +186,13 @@ impl<'a> Search<'a> {
         let by_fid: HashMap<_, _> =
             self.wanted.inodes.iter().map(|inode| inode.fid).zip(0..).collect();
         let agents = Mutex::new(Vec::new());
-        if self.mdts.targets.len() > 1 {
-            self.mdts.search(Needs::NOTHING, Keep::ALL, |records| {
+        if self.mdts.targets.iter().filter(|mdt| (self.reads)(mdt)).count() > 1 {
+            self.mdts.search_among(self.reads, Needs::NOTHING, Keep::ALL, |records| {
                 let all = records.inodes.iter().filter(|inode| inode.role == Role::Agent);
                 agents
                     .lock()
                     .extend(all.filter_map(|agent| Some((agent.at, *by_fid.get(&agent.fid)?))));
-                Ok(())
+                Ok(ControlFlow::Continue(()))
             })?;
         }
         Ok(!self.agents.insert(agents.into_inner()).is_empty())
@@ -249,7 +265,7 @@ impl<'a> Search<'a> {
                     visit(&mut mdts.load(batch, needs)?).map(drop)
                 })
             }
-            None => mdts.search_until(needs, Keep::DIRECTORIES, visit),
+            None => mdts.search_among(self.reads, needs, Keep::DIRECTORIES, visit),
         }
     }
 

@@ -113,7 +113,6 @@ impl<P: Predicate> Scan<P> {
             needs: if asks_osts { needs | Needs::FOR_GLIMPSE } else { needs },
             batch_rows: batch_rows.max(1),
             is_whole: matches!(queue, Queue::Groups(_))
-                && !mdts.has_remote()
                 && access.devices.is_none()
                 && access.inodes.is_none(),
             queue: Mutex::new(queue),

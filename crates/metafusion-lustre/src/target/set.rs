@@ -80,7 +80,7 @@ impl Mdts {
         Ok(Self::of(Volume::open_all(Kind::Mdt, devices, &options)?, options))
     }
 
-    fn of(volumes: Vec<Volume>, options: Options) -> Self {
+    pub(crate) fn of(volumes: Vec<Volume>, options: Options) -> Self {
         Self {
             targets: volumes.into_iter().map(Mdt::from).collect(),
             osts: None,

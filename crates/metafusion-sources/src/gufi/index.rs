@@ -109,7 +109,9 @@ impl Databases {
         may_have_log: bool,
         out: &mut Output,
     ) -> io::Result<bool> {
-        let file = File::from(open_quietly(directory.fd(), DATABASE, OFlags::NONBLOCK)?);
+        // Whoever reads a share does so for others, who must not be led out of the index.
+        let links = if out.request.share.is_some() { OFlags::NOFOLLOW } else { OFlags::empty() };
+        let file = File::from(open_quietly(directory.fd(), DATABASE, OFlags::NONBLOCK | links)?);
         // Like SQLite's own readers, this keeps writers out until the file is closed.
         if let Err(Errno::AGAIN | Errno::ACCESS) =
             fcntl_lock(&file, FlockOperation::NonBlockingLockShared)

@@ -101,6 +101,12 @@ impl Source for Gufi {
                 "not a GUFI index or trace: it has no db.db, and no other file",
             ));
         }
-        Ok(TextReading::start(trace::Trace, Arc::clone(&self.storage), files, self.skips_bad, request))
+        Ok(TextReading::start(
+            trace::Trace,
+            Arc::clone(&self.storage),
+            files,
+            self.skips_bad,
+            request,
+        ))
     }
 }

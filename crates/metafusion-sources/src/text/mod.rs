@@ -168,8 +168,13 @@ impl<F: Format> TextReading<F> {
                 (Arc::clone(file.dialect.insert(dialect.into())), start)
             }
         };
-        let chunk =
-            Chunk { name: Arc::clone(&file.name), dialect, start, lines_before: file.lines_before, number: file.chunks_before };
+        let chunk = Chunk {
+            name: Arc::clone(&file.name),
+            dialect,
+            start,
+            lines_before: file.lines_before,
+            number: file.chunks_before,
+        };
         file.chunks_before += 1;
         if !is_last {
             let end = start + chunk.dialect.whole_records(&buffer[start..]);
@@ -306,8 +311,8 @@ impl<F: Format> Reader for TextReader<F> {
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let Some(chunk) = self.reading.next_chunk(&mut self.buffer)? else { return Ok(None) };
         if self.reading.request.share.is_none_or(|it| it.has(chunk.number)) {
- self.reading.parse(&chunk, &self.buffer, &mut self.rows)?;
-}
+            self.reading.parse(&chunk, &self.buffer, &mut self.rows)?;
+        }
         self.reading
             .request
             .monitor

@@ -26,8 +26,13 @@ fn read_within(
         columns.split(' ').map(|name| schema.index_of(name).unwrap()).collect(),
     )?;
     let monitor = Monitor::default();
-    let reading =
-        source.start(Request { projection, scope, share: None, batch_rows: 100, monitor: monitor.clone() })?;
+    let reading = source.start(Request {
+        projection,
+        scope,
+        share: None,
+        batch_rows: 100,
+        monitor: monitor.clone(),
+    })?;
     let batches: Vec<Result<Vec<RecordBatch>>> = std::thread::scope(|threads| {
         let readers = [(); 3].map(|()| reading.clone().reader());
         let threads = readers.map(|mut reader| {

@@ -18,12 +18,12 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::{
     RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter,
 };
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use metafusion_schema::{FileColumn, Projection};
@@ -67,7 +67,14 @@ impl Identity {
     /// Sets `is_primary` in all the rows of a source, which have the columns of [`Self::input`].
     pub fn mark(self, rows: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
         let schema = Arc::clone(&self.output);
-        Ok(Arc::new(StreamingTableExec::try_new(schema, vec![Arc::new(Marked(self, rows))], None, [], false, None)?))
+        Ok(Arc::new(StreamingTableExec::try_new(
+            schema,
+            vec![Arc::new(Marked(self, rows))],
+            None,
+            [],
+            false,
+            None,
+        )?))
     }
 }
 
@@ -83,7 +90,8 @@ impl PartitionStream for Marked {
         let mut marked = RecordBatchReceiverStreamBuilder::new(Arc::clone(self.schema()), 2);
         let (outlet, identity, rows) = (marked.tx(), self.0.clone(), Arc::clone(&self.1));
         marked.spawn(async move {
-            let (hard_links, mut rows) = (HardLinks::start(identity, &context)?, execute_stream(rows, context)?);
+            let (hard_links, mut rows) =
+                (HardLinks::start(identity, &context)?, execute_stream(rows, context)?);
             while let Some(batch) = rows.next().await
                 && outlet.send(hard_links.hold_back(&batch?).await).await.is_ok()
             {}

@@ -79,7 +79,8 @@ impl FilesTable {
     }
 
     fn projection(&self, positions: Option<&Vec<usize>>) -> Result<Projection> {
-        let positions = positions.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let positions =
+            positions.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         Ok(Projection::new(&self.schema, positions)?)
     }
 
@@ -127,8 +128,7 @@ pub fn max_depth(filter: &Expr, column: &str) -> Option<usize> {
     };
     match (&**left, &**right) {
         (Expr::ScalarFunction(call), &Expr::Literal(ScalarValue::Int64(Some(depth)), _))
-            if call.name() == DEPTH
-                && call.args[0].try_as_col()?.name == column =>
+            if call.name() == DEPTH && call.args[0].try_as_col()?.name == column =>
         {
             depth.try_into().ok()
         }
@@ -200,7 +200,9 @@ impl TableProvider for FilesTable {
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         // A share cannot tell, so that is left to whoever joins the shares.
-        let identity = self.hard_links(projection)?.filter(|_| Settings::of(session.config_options()).share.is_none());
+        let identity = self
+            .hard_links(projection)?
+            .filter(|_| Settings::of(session.config_options()).share.is_none());
         let (source, scope) = (self.source(session.runtime_env())?, self.scope(session, filters)?);
         let partitions = if matches!(self.origin, Origin::Bucket(_)) {
             1
@@ -210,7 +212,7 @@ impl TableProvider for FilesTable {
         Ok(DataSourceExec::from_data_source(FilesSource::new(
             source,
             self.projection(projection)?,
- identity,
+            identity,
             scope,
             partitions,
         )))
