@@ -10,6 +10,7 @@ use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionContext;
+use metafusion::Table;
 use metafusion::extension::{Gather, Share, set_share};
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,9 @@ use crate::error::refused;
 use crate::portable::{Above, decode_filter};
 use crate::table::Kind;
 use crate::topology::Topology;
+
+/// Each batch of files costs some round trips to the other workers.
+const FILES_PER_BATCH: &str = "32768";
 
 /// Opens the tables on shared storage that a worker may read.
 #[async_trait]
@@ -93,6 +97,13 @@ impl Scan {
                 let kind = Kind::all()
                     .find(|it| it.name() == name)
                     .ok_or_else(|| refused("there is no such table"))?;
+                if kind == Kind::Lustre(Table::Files) {
+                    ctx.state_ref()
+                        .write()
+                        .config_mut()
+                        .options_mut()
+                        .set("datafusion.execution.batch_size", FILES_PER_BATCH)?;
+                }
                 Ok(kind.on(self.worker, &self.topology))
             }
             Origin::Shared(description) => {

@@ -36,6 +36,8 @@ const AGES = ["< 1 week", "< 1 month", "< 3 months", "< 1 year", "1–2 years", 
 const FIRST_COLD_AGE = 4;
 const SIZES = ["empty", "< 4 KiB", "< 64 KiB", "< 1 MiB", "< 16 MiB", "< 256 MiB", "< 4 GiB", "< 64 GiB", "< 1 TiB", "larger"];
 const COLDEST_ROWS = 12;
+const NARROW_PIXELS = 600;
+const NAME_END = 36;
 
 /** @param {string} selector */
 const find = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
@@ -54,6 +56,12 @@ const count = (number) => number.toLocaleString("en-US");
 const percent = (part, whole) => (whole ? `${Math.round((100 * part) / whole)}%` : "–");
 /** @param {string} text */
 const escaped = (text) => text.replace(/[&<>]/g, (it) => `&#${it.charCodeAt(0)};`);
+
+/** A long path keeps both its ends. @param {string} name */
+function shortened(name) {
+  const letters = [...name];
+  return letters.length > 2 * NAME_END ? `${letters.slice(0, NAME_END).join("")}…${letters.slice(-NAME_END).join("")}` : name;
+}
 
 /** @param {number | null} bytes */
 function size(bytes) {
@@ -116,7 +124,8 @@ function ranking(title, note, rows, columns) {
   const most = Math.max(...rows.map((row) => Math.abs(row.bytes ?? 0)), 1);
   for (const row of rows) {
     const line = add(table, "tr");
-    const bar = add(add(line, "td", row.name), "div", "", "bar");
+    const cell = Object.assign(add(line, "td", shortened(row.name)), { title: row.name });
+    const bar = add(cell, "div", "", "bar");
     const [all, cold] = [Math.abs(row.bytes ?? 0), row.cold ?? 0];
     for (const part of [all - cold, cold]) add(bar, "span").style.width = `${(100 * part) / most}%`;
     for (const value of Object.values(shown)) add(line, "td", value(row));
@@ -146,7 +155,7 @@ function treemap() {
     ),
     hoverinfo: "text",
     textinfo: "label+text",
-    maxdepth: 3,
+    maxdepth: window.innerWidth < NARROW_PIXELS ? 2 : 3,
     pathbar: { thickness: 24 },
     marker: {
       colors: nodes.map((node) => (node.cold ?? 0) / (node.bytes ?? 1)),
@@ -252,7 +261,7 @@ function heading() {
     add(tile, "strong", value);
     add(tile, "p", label);
   }
-  if (unknown) add(find("#warnings"), "p", `Files of unknown size, which no total of bytes includes: ${count(unknown)}.`);
+  if (unknown) add(find("#warnings"), "p", `The totals leave out files of unknown size, of which there are ${count(unknown)}.`);
   if (figures.unreadable) add(find("#warnings"), "p", `Parts that could not be read, so that this report is incomplete: ${count(figures.unreadable)}.`);
 }
 

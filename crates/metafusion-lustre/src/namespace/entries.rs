@@ -93,7 +93,8 @@ impl Mdts {
 
     /// Reports each agent among `records` whose inode is on none of the MDTs.
     pub(crate) fn check_agents(&self, records: &Records) -> Result<()> {
-        let fids = agent_fids(records);
+        let mut fids = agent_fids(records);
+        self.take_remote_inodes(&mut fids)?;
         let located = self.locate(&fids, Needs::NOTHING)?;
         for position in located.missing().into_iter().filter(|&it| !located.doubtful[it]) {
             let fid = fids[position];

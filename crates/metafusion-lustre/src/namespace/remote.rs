@@ -11,7 +11,7 @@ use super::entries::sorted;
 use super::place::{Upward, visit_directories};
 use crate::attr::link;
 use crate::decoder::Keep;
-use crate::records::{Needs, Role};
+use crate::records::{Needs, Role, Stat};
 use crate::{Error, Fid, Mdts, Result};
 
 /// What [`Host::answer`](crate::Host::answer) is asked, of one MDT.
@@ -19,30 +19,59 @@ use crate::{Error, Fid, Mdts, Result};
 pub struct Question {
     pub(crate) mdt: u32,
     fids: Vec<Fid>,
-    /// Whether it asks for the names that those inodes have there, and not for those directories.
-    wants_names: bool,
+    wanted: Wanted,
 }
 
-/// Steps from inodes toward the root.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Answer(Steps);
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+enum Wanted {
+    /// Those directories, and the ones above them.
+    Directories,
+    /// The names that those inodes have on this MDT.
+    Names,
+    Inodes,
+}
+
+/// What a shard adds to its directory: bytes, blocks, links, and its atime, mtime and ctime.
+pub type Summand = (u64, u64, u32, [i64; 3]);
+
+pub fn summand(stat: &Stat) -> Summand {
+    (
+        stat.size.bytes().unwrap_or(0),
+        stat.size.blocks().unwrap_or(0),
+        stat.nlink,
+        [stat.atime, stat.mtime, stat.ctime],
+    )
+}
+
+/// Steps from inodes toward the root, or the inodes themselves.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Answer {
+    steps: Steps,
+    inodes: Vec<(Fid, Summand)>,
+}
 
 type Steps = Vec<(Fid, Upward<Vec<u8>>)>;
 
 impl Mdts {
-    fn ask(&self, questions: Vec<Question>) -> Result<Steps> {
-        let Some(peers) = self.options.peers.as_ref().filter(|_| !questions.is_empty()) else {
-            return Ok(Vec::new());
-        };
-        let asked = questions.into_iter().map(|it| (it.mdt, it)).collect();
-        Ok(peers.ask(asked).map_err(Error::Caller)?.into_iter().flat_map(|it| it.0).collect())
+    fn ask(&self, by_mdt: BTreeMap<u32, Vec<Fid>>, wanted: Wanted) -> Result<Answer> {
+        let mut all = Answer::default();
+        if let Some(peers) = self.options.peers.as_ref().filter(|_| !by_mdt.is_empty()) {
+            let asked = by_mdt
+                .into_iter()
+                .map(|(mdt, fids)| (mdt, Question { mdt, fids, wanted }))
+                .collect();
+            for Answer { steps, inodes } in peers.ask(asked).map_err(Error::Caller)? {
+                all.steps.extend(steps);
+                all.inodes.extend(inodes);
+            }
+        }
+        Ok(all)
     }
 
-    /// Has other servers look up their directories among `fids`, and those above them. It leaves in
-    /// `fids` what they did not find.
-    pub(super) fn take_remote_directories(&self, fids: &mut Vec<Fid>) -> Result<Steps> {
+    /// Has other servers look up their own among `fids`. It leaves there what they did not find.
+    fn take_remote(&self, fids: &mut Vec<Fid>, wanted: Wanted) -> Result<Answer> {
         if !self.has_remote() {
-            return Ok(Vec::new());
+            return Ok(Answer::default());
         }
         let mut by_mdt = BTreeMap::<_, Vec<_>>::new();
         for &fid in fids.iter() {
@@ -50,36 +79,44 @@ impl Mdts {
                 by_mdt.entry(self.index_of(fid)?.unwrap_or(0)).or_default().push(fid);
             }
         }
-        let steps = self.ask(
-            by_mdt
-                .into_iter()
-                .map(|(mdt, fids)| Question { mdt, fids, wants_names: false })
-                .collect(),
-        )?;
-        let found: HashSet<_> = steps.iter().map(|it| it.0).collect();
+        let answer = self.ask(by_mdt, wanted)?;
+        let found: HashSet<_> =
+            answer.steps.iter().map(|it| it.0).chain(answer.inodes.iter().map(|it| it.0)).collect();
         fids.retain(|fid| !found.contains(fid));
-        Ok(steps)
+        Ok(answer)
+    }
+
+    pub(super) fn take_remote_directories(&self, fids: &mut Vec<Fid>) -> Result<Steps> {
+        Ok(self.take_remote(fids, Wanted::Directories)?.steps)
+    }
+
+    pub(super) fn take_remote_inodes(&self, fids: &mut Vec<Fid>) -> Result<HashMap<Fid, Summand>> {
+        Ok(self.take_remote(fids, Wanted::Inodes)?.inodes.into_iter().collect())
     }
 
     /// The names that some inodes have on the MDTs of other servers.
     pub(super) fn remote_names(&self, fids: Vec<Fid>) -> Result<Steps> {
         let remote = self.targets.iter().filter(|mdt| mdt.fs.is_remote() && !fids.is_empty());
-        self.ask(
-            remote
-                .map(|mdt| Question { mdt: mdt.name.index, fids: fids.clone(), wants_names: true })
-                .collect(),
-        )
+        Ok(self
+            .ask(remote.map(|mdt| (mdt.name.index, fids.clone())).collect(), Wanted::Names)?
+            .steps)
     }
 
     /// These are the one MDT that is asked.
     pub(crate) fn answer(&self, question: Question) -> Result<Answer> {
-        let fids = sorted(question.fids);
-        if question.wants_names {
-            self.names_of_agents(&fids)
-        } else {
-            self.directories_above(fids)
+        let (fids, mut answer) = (sorted(question.fids), Answer::default());
+        match question.wanted {
+            Wanted::Directories => answer.steps = self.directories_above(fids)?,
+            Wanted::Names => answer.steps = self.names_of_agents(&fids)?,
+            Wanted::Inodes => {
+                let located = self.locate(&fids, Needs::SIZE | Needs::TIMES)?;
+                answer.inodes.extend(
+                    (0..fids.len())
+                        .filter_map(|at| Some((fids[at], summand(&located.inode(at)?.stat)))),
+                );
+            }
         }
-        .map(Answer)
+        Ok(answer)
     }
 
     fn directories_above(&self, mut fids: Vec<Fid>) -> Result<Steps> {

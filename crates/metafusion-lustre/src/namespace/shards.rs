@@ -1,6 +1,7 @@
 //! Striped directories. A master's entries are its shards, and the shards hold the names.
 
 use super::entries::sorted;
+use super::remote::{Summand, summand};
 use crate::attr::lmv::{Lmv, parse_shard_name};
 use crate::attr::size::Size;
 use crate::records::{InodeRow, Needs, Records, Role, Stat, StripeRow, StripeSource};
@@ -12,12 +13,13 @@ struct Shard {
     fid: Fid,
     /// `None` if it is on none of the given MDTs.
     inode: Option<InodeRow>,
+    summand: Option<Summand>,
 }
 
 impl Mdts {
     /// Fills in what [`Needs::MERGED`] and [`Needs::STRIPES`] ask for.
     pub(crate) fn add_shards(&self, records: &mut Records, needs: Needs) -> Result<()> {
-        let shards = self.shards(records)?;
+        let shards = self.shards(records, needs)?;
         if needs.any(Needs::MERGED) {
             for shards in shards.chunk_by(|a, b| a.master == b.master) {
                 self.merge(records, shards);
@@ -30,22 +32,36 @@ impl Mdts {
     }
 
     /// The shards of the masters among `records`, by master and index.
-    fn shards(&self, records: &mut Records) -> Result<Vec<Shard>> {
+    fn shards(&self, records: &mut Records, needs: Needs) -> Result<Vec<Shard>> {
         let mut shards = Vec::new();
         self.visit_entries(records, |master, _, entry| {
             let shard = parse_shard_name(entry.name);
-            shards.extend(shard.map(|(fid, index)| Shard { master, index, fid, inode: None }));
+            shards.extend(shard.map(|(fid, index)| Shard {
+                master,
+                index,
+                fid,
+                inode: None,
+                summand: None,
+            }));
         })?;
         shards.retain(|shard| {
             let lmv = records.lmv_of(&records.inodes[shard.master as usize]);
             lmv.is_some_and(|lmv| shard.index < lmv.stripe_count)
         });
         shards.sort_unstable_by_key(|shard| (shard.master, shard.index));
-        let fids = sorted(shards.iter().map(|shard| shard.fid));
+        let mut fids = sorted(shards.iter().map(|shard| shard.fid));
+        // A row of a stripe needs more of its inode than another server tells.
+        let remote = if needs.any(Needs::STRIPES) {
+            Default::default()
+        } else {
+            self.take_remote_inodes(&mut fids)?
+        };
         let located = self.locate_surely(&fids, Needs::SIZE | Needs::TIMES)?;
         for shard in &mut shards {
             shard.inode =
                 fids.binary_search(&shard.fid).ok().and_then(|it| located.inode(it).copied());
+            shard.summand =
+                shard.inode.map(|it| summand(&it.stat)).or(remote.get(&shard.fid).copied());
         }
         Ok(shards)
     }
@@ -55,20 +71,22 @@ impl Mdts {
         let master = records.inodes[shards[0].master as usize];
         let mut merged = Stat { nlink: 2, ..Stat::default() };
         let (mut bytes, mut blocks, mut uncounted) = (0u64, 0u64, false);
-        for stat in shards.iter().filter_map(|shard| Some(shard.inode?.stat)) {
-            bytes = bytes.saturating_add(stat.size.bytes().unwrap_or(0));
-            blocks = blocks.saturating_add(stat.size.blocks().unwrap_or(0));
-            merged.nlink = merged.nlink.saturating_add(stat.nlink.saturating_sub(2));
-            uncounted |= stat.nlink == 1;
-            merged.atime = merged.atime.max(stat.atime);
-            merged.mtime = merged.mtime.max(stat.mtime);
-            merged.ctime = merged.ctime.max(stat.ctime);
+        for (own_bytes, own_blocks, nlink, [atime, mtime, ctime]) in
+            shards.iter().filter_map(|it| it.summand)
+        {
+            bytes = bytes.saturating_add(own_bytes);
+            blocks = blocks.saturating_add(own_blocks);
+            merged.nlink = merged.nlink.saturating_add(nlink.saturating_sub(2));
+            uncounted |= nlink == 1;
+            merged.atime = merged.atime.max(atime);
+            merged.mtime = merged.mtime.max(mtime);
+            merged.ctime = merged.ctime.max(ctime);
         }
         merged.size = Size::exact(bytes, blocks).checked().unwrap_or_default();
         if uncounted {
             merged.nlink = 1;
         }
-        if let Some(lost) = shards.iter().find(|shard| shard.inode.is_none()) {
+        if let Some(lost) = shards.iter().find(|shard| shard.summand.is_none()) {
             let cause = format!("its shard {} is on none of the MDTs given", lost.fid);
             self.at(master.at.mdt).report(master.at.inode, cause);
             merged = Stat { size: Size::default(), ..master.stat };
