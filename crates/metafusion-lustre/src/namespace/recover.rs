@@ -173,7 +173,7 @@ impl<'a> Search<'a> {
         }
         let incomplete = self.incomplete().into_iter().filter(|_| self.asks_peers);
         let by_fid: HashMap<_, _> = incomplete.map(|at| (self.wanted.inodes[at].fid, at)).collect();
-        for (fid, step) in self.mdts.remote_names(by_fid.keys().copied().collect())? {
+        for (fid, step) in self.mdts.remote_names(&Vec::from_iter(by_fid.keys().copied()))? {
             if let (Some(&at), Upward::Link(parent, name)) = (by_fid.get(&fid), step) {
                 self.found[at].push((parent, name.into()));
             }

@@ -95,10 +95,10 @@ impl Mdts {
     }
 
     /// The names that some inodes have on the MDTs of other servers.
-    pub(super) fn remote_names(&self, fids: Vec<Fid>) -> Result<Steps> {
+    pub(super) fn remote_names(&self, fids: &[Fid]) -> Result<Steps> {
         let remote = self.targets.iter().filter(|mdt| mdt.fs.is_remote() && !fids.is_empty());
         Ok(self
-            .ask(remote.map(|mdt| (mdt.name.index, fids.clone())).collect(), Wanted::Names)?
+            .ask(remote.map(|mdt| (mdt.name.index, fids.into())).collect(), Wanted::Names)?
             .steps)
     }
 

@@ -55,7 +55,7 @@ impl SketchAggregate {
         }
     }
 
-    pub fn as_of(self, reference: Option<DateTime<Utc>>) -> Self {
+    pub fn with_reference(self, reference: Option<DateTime<Utc>>) -> Self {
         Self { reference, ..self }
     }
 

@@ -21,7 +21,7 @@ use self::aggregate::{FixReferenceTime, Gives, SketchAggregate};
 pub fn register_sketches(ctx: &SessionContext, reference: Option<DateTime<Utc>>) {
     for kind in Kind::SKETCHES {
         for gives in [Gives::Quantiles, Gives::Sketch] {
-            ctx.register_udaf(SketchAggregate::new(kind, gives).as_of(reference).into());
+            ctx.register_udaf(SketchAggregate::new(kind, gives).with_reference(reference).into());
         }
     }
 }
