@@ -35,8 +35,6 @@ pub struct Subject {
     pub origin: Source,
     pub snapshot: Option<(Store, Version)>,
     pub schema: SchemaRef,
-    /// Those that a snapshot's rules give.
-    pub tags: Vec<String>,
     /// The start, as `path` has it.
     pub top: String,
     /// The start as it is printed, which is as the user wrote it.
@@ -55,12 +53,11 @@ fn text(path: &Path) -> String {
 impl SubjectOptions {
     pub async fn open(self, ctx: &SessionContext) -> Result<Subject> {
         let mut source = self.source.required().described(ctx).await?;
-        let (mut snapshot, mut tags) = (None, Vec::new());
+        let mut snapshot = None;
         if let Source::Snapshot { store, version } = &mut source {
             let store = Store::open(ctx, store)?;
             let found = store.version(*version).await?;
             *version = Some(found.number);
-            tags = store.tags(&found).await?;
             snapshot = Some((store, found));
         }
         source::register(ctx, &source).await?;
@@ -88,7 +85,7 @@ impl SubjectOptions {
             None => format!("{mount}{top}"),
         };
         let schema = ctx.table_provider("files").await?.schema();
-        Ok(Subject { source, origin, snapshot, schema, tags, top, shown_top })
+        Ok(Subject { source, origin, snapshot, schema, top, shown_top })
     }
 }
 

@@ -11,6 +11,7 @@ use metafusion_lustre::{
     Answer, BoxError, Device, Host, ObjectId, ObjectStat, Peers, Question, Whereabouts,
 };
 
+use crate::Credentials;
 use crate::client::Client;
 use crate::error::refused;
 use crate::link::NETWORK;
@@ -170,11 +171,12 @@ pub fn neighbours(
     lease: u128,
     own: usize,
     topology: &Topology,
-    connect: impl Fn(&str) -> Result<Client>,
+    credentials: &Credentials,
 ) -> Result<Arc<Neighbours>> {
     if topology.targets.iter().any(|it| it.worker >= topology.addresses.len()) {
         return Err(refused("a target has no worker"));
     }
-    let clients = topology.addresses.iter().map(|it| connect(it)).collect::<Result<_>>()?;
+    let clients =
+        topology.addresses.iter().map(|it| Client::new(it, credentials)).collect::<Result<_>>()?;
     Ok(Arc::new(Neighbours { lease, own, topology: topology.clone(), clients }))
 }

@@ -5,20 +5,19 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::prelude::SessionContext;
 use futures::{StreamExt, TryStreamExt};
 use metafusion::Monitor;
-use metafusion::extension::{device_options, set_peers};
+use metafusion::extension::{device_options, off_runtime, set_peers};
 use metafusion_lustre::Host;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::client::{Batches, Client};
+use crate::client::Batches;
 use crate::error::refused;
 use crate::scan::Scan;
 use crate::task::{Request, Task, reply, reply_schema};
@@ -65,15 +64,6 @@ impl std::fmt::Debug for Service {
     }
 }
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    SpawnedTask::spawn_blocking(work)
-        .join_unwind()
-        .await
-        .map_err(|it| DataFusionError::ExecutionJoin(it.into()))?
-}
-
 impl Service {
     pub fn new(
         state: SessionState,
@@ -109,13 +99,14 @@ impl Service {
             Request::Open { ignores_journal } => return self.open(lease, ignores_journal).await,
             Request::Scan(scan) => return self.scan(lease, opened?, *scan, payload),
             Request::Read { mdt, offset, len } => {
-                blocking(move || opened?.host.read(mdt, offset, len).map_err(refused)).await?
+                off_runtime(|| {}, move || opened?.host.read(mdt, offset, len).map_err(refused))
+                    .await??
             }
             Request::Objects => {
-                blocking(move || peers::answer_objects(&opened?.host, &payload)).await?
+                off_runtime(|| {}, move || peers::answer_objects(&opened?.host, &payload)).await??
             }
             Request::Search => {
-                blocking(move || peers::answer_search(&opened?.host, &payload)).await?
+                off_runtime(|| {}, move || peers::answer_search(&opened?.host, &payload)).await??
             }
             Request::Findings => findings::encode(opened?.monitor.take_report()),
         };
@@ -136,9 +127,11 @@ impl Service {
             .set("metafusion.journal", &(!ignores_journal).to_string())?;
         let monitor = metafusion::extension::fresh_monitor(&ctx);
         let (service, options) = (Arc::clone(&self), device_options(&ctx));
-        let host =
-            blocking(move || Host::open(&service.mdts, &service.osts, options).map_err(refused))
-                .await?;
+        let host = off_runtime(
+            || {},
+            move || Host::open(&service.mdts, &service.osts, options).map_err(refused),
+        )
+        .await??;
         let offers = serde_json::to_vec(&host.offers()).map_err(refused)?;
         let holding = Holding(Arc::new(Opened { host, ctx, monitor, _permit: permit }));
         let mut leases = self.leases.lock();
@@ -165,12 +158,7 @@ impl Service {
             return Err(refused(format!("{other} is not served here")));
         }
         let ctx = SessionContext::new_with_state(opened.ctx.state());
-        set_peers(
-            &ctx,
-            peers::neighbours(lease, scan.worker, &scan.topology, |it| {
-                Client::new(it, &self.credentials)
-            })?,
-        );
+        set_peers(&ctx, peers::neighbours(lease, scan.worker, &scan.topology, &self.credentials)?);
         let mut rows = RecordBatchReceiverStreamBuilder::new(reply_schema(), 2);
         let (outlet, shared) = (rows.tx(), self.shared.clone());
         let send = async move {

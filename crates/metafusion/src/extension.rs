@@ -14,6 +14,7 @@ pub use metafusion_sources::{LocalStorage as LocalFiles, Share, Storage as Files
 use crate::Report;
 pub use crate::aggregate::{Delegate, Gather};
 pub use crate::arguments::{Arguments, TableFunction};
+pub use crate::blocking::off_runtime;
 pub use crate::constraint::stands_alone;
 use crate::files::store::Remote;
 pub use crate::files::{Identity, can_have_other_names, max_depth};

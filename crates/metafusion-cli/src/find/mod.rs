@@ -100,7 +100,11 @@ impl Arguments {
         let subject = self.subject.clone().open(&ctx).await?;
         let default = Template::parse(if self.fids { br"%LF\n" } else { br"%p\n" }, &subject)
             .map_err(Error::Refused)?;
-        let query = Query::new(&syntax, &subject, default, &self.extra_columns(&subject)?)?;
+        let tags = match &subject.snapshot {
+            Some((store, version)) => store.tags(version).await?,
+            None => Vec::new(),
+        };
+        let query = Query::new(&syntax, &subject, &tags, default, &self.extra_columns(&subject)?)?;
         if self.fids && !query.actions.iter().all(|it| it.columns().any(|it| it == "fid")) {
             return Err(Error::Usage(
                 "--fids takes the place of an action; or use -printf '%LF\\0'".into(),

@@ -13,6 +13,7 @@ use metafusion::{Fid, Fnmatch, Owners};
 use super::arguments::{Amount, Dialect, like, permissions};
 use super::logic::Logic;
 use super::lustre;
+use super::printf::inode_column;
 use super::syntax::Primary;
 use crate::du::owned_by;
 use crate::subject::{Subject, quoted};
@@ -44,13 +45,15 @@ pub struct Tests<'a> {
     pub subject: &'a Subject,
     /// Whether a test reads the column `holder`, which is NULL for an empty directory.
     pub needs_holders: bool,
+    /// Those that a snapshot's rules give.
+    tags: &'a [String],
     now: DateTime<Utc>,
     dialect: Dialect,
 }
 
 impl<'a> Tests<'a> {
-    pub fn new(subject: &'a Subject) -> Self {
-        Self { subject, needs_holders: false, now: Utc::now(), dialect: Dialect::Emacs }
+    pub fn new(subject: &'a Subject, tags: &'a [String]) -> Self {
+        Self { subject, tags, needs_holders: false, now: Utc::now(), dialect: Dialect::Emacs }
     }
 
     pub fn test(&mut self, primary: &Primary) -> Result<Logic> {
@@ -136,7 +139,7 @@ impl<'a> Tests<'a> {
             "nouser" => self.on("uid", "(user_name(uid) IS NULL AND uid IS NOT NULL)".into()),
             "nogroup" => self.on("gid", "(group_name(gid) IS NULL AND gid IS NOT NULL)".into()),
             "inum" => {
-                let column = if self.subject.knows("client_ino") { "client_ino" } else { "fid" };
+                let column = inode_column(self.subject.knows("client_ino"));
                 self.on(
                     column,
                     Amount::count(argument)?.sql(&format!("CAST({column} AS DECIMAL(20, 0))")),
@@ -147,10 +150,7 @@ impl<'a> Tests<'a> {
                     Fid::parse(bytes).ok_or("expected a FID such as [0x200000401:0x1:0x0]")?;
                 self.on("fid", format!("fid = '{fid}'"))
             }
-            "tag"
-                if self.subject.knows("tags")
-                    && !self.subject.tags.iter().any(|it| it == argument) =>
-            {
+            "tag" if self.subject.knows("tags") && !self.tags.iter().any(|it| it == argument) => {
                 Err(format!("no rule gives the tag '{argument}'").into())
             }
             "tag" => self.on("tags", format!("array_has(tags, {})", quoted(argument))),

@@ -35,11 +35,12 @@ impl Query {
     pub fn new(
         syntax: &Syntax,
         subject: &Subject,
+        tags: &[String],
         default: Template,
         extra: &[&'static str],
     ) -> Result<Self> {
         let mut walk = Walk {
-            tests: Tests::new(subject),
+            tests: Tests::new(subject, tags),
             actions: Vec::new(),
             pruned: Vec::new(),
             depths: [None; 2],

@@ -26,6 +26,12 @@ struct Fixture {
 }
 
 impl Fixture {
+    /// The recorded source must not be read again as if it were whole.
+    async fn assert_needs_source(&self) {
+        let refused = self.store.refresh(metafusion_index::Refresh::default()).await.unwrap_err();
+        assert!(refused.to_string().contains("name the source"));
+    }
+
     /// Small batches make small leaves, and so a tall tree of few rows.
     fn new(batch_rows: usize) -> Self {
         let ctx = SessionContext::new_with_config(

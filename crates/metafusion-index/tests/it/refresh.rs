@@ -120,15 +120,7 @@ async fn a_partial_export_brings_other_names_up_to_date() {
         .await
         .unwrap();
     assert!(missed.notices[0].contains("no path matches"));
-    assert!(
-        fixture
-            .store
-            .refresh(Refresh::default())
-            .await
-            .unwrap_err()
-            .to_string()
-            .contains("name the source")
-    );
+    fixture.assert_needs_source().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -309,13 +309,5 @@ async fn each_listing_that_arrives_is_read_once() {
     );
     assert_eq!(follow().await.unwrap().number, 1);
     fixture.store.verify(None).await.unwrap();
-    assert!(
-        fixture
-            .store
-            .refresh(Refresh::default())
-            .await
-            .unwrap_err()
-            .to_string()
-            .contains("name the source")
-    );
+    fixture.assert_needs_source().await;
 }
