@@ -78,7 +78,11 @@ impl Filesystem {
 
     /// One block of a file that has no holes.
     pub fn file_block(&self, inode: &Inode, logical: u64) -> Result<Arc<Buffer>> {
-        self.block(self.map_block(inode, logical)?.ok_or(Corrupt("one of its blocks is missing"))?)
+        self.block(self.written_block(inode, logical)?)
+    }
+
+    pub(crate) fn written_block(&self, inode: &Inode, logical: u64) -> Result<u64> {
+        Ok(self.map_block(inode, logical)?.ok_or(Corrupt("one of its blocks is missing"))?)
     }
 
     /// Fills `buffer` from the start of a file's block `first`. Holes read as zeros.

@@ -38,6 +38,11 @@ impl Buffer {
         Self { storage: Storage::Heap(bytes), start, len }
     }
 
+    /// For a block that is kept. Aligned, it would take twice the memory.
+    pub(crate) fn unaligned(len: usize) -> Self {
+        Self { storage: Storage::Heap(vec![0; len]), start: 0, len }
+    }
+
     /// Sets the length, and leaves the contents unspecified.
     pub fn reset(&mut self, len: usize) {
         if self.start + len > self.all().len() {

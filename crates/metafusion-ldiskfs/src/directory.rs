@@ -178,7 +178,9 @@ impl Filesystem {
             return Ok(found);
         };
         for leaf in leaves {
-            for entry in self.entries(&self.file_block(directory, leaf)?) {
+            let block = self.written_block(directory, leaf)?;
+            for entry in self.entries(&self.part_of_block(block, 0..self.superblock().block_size)?)
+            {
                 let entry = entry?;
                 if entry.name == name {
                     return Ok(Some(entry.inode));

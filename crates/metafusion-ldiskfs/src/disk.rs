@@ -91,7 +91,7 @@ impl Disk {
     }
 
     pub fn read_new(&self, offset: u64, len: usize) -> Result<Buffer> {
-        let mut buffer = Buffer::new(len);
+        let mut buffer = Buffer::unaligned(len);
         self.read(&mut buffer, offset).map(|()| buffer)
     }
 

@@ -1,7 +1,10 @@
+use std::collections::VecDeque;
 use std::collections::vec_deque::Drain;
-use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
+
+use foldhash::HashMap;
 
 use crate::disk::Disk;
 use crate::features::INCOMPAT_RECOVER;
@@ -107,6 +110,16 @@ impl Filesystem {
         Ok(block)
     }
 
+    /// Some bytes of a block that is seldom wanted twice. If the page cache has it, ours need not.
+    pub(crate) fn part_of_block(&self, number: u64, part: Range<usize>) -> Result<Vec<u8>> {
+        self.superblock.check_blocks(number, 1)?;
+        let mut bytes = vec![0; part.len()];
+        if !self.disk.read_cached(&mut bytes, self.offset_of(number) + part.start as u64) {
+            bytes.copy_from_slice(&self.block(number)?[part]);
+        }
+        Ok(bytes)
+    }
+
     /// Reads many blocks, merging neighbours and keeping several requests in flight. They are
     /// visited in the order given, which should be ascending.
     pub fn read_blocks<T>(
@@ -165,8 +178,8 @@ impl Filesystem {
     /// One inode, or `None` if it is not in use.
     pub fn inode(&self, number: u32) -> Result<Option<OwnedInode>> {
         let Some(&(block, (_, offset))) = self.slots(&[number])?.first() else { return Ok(None) };
-        let raw = &self.block(block)?[offset..offset + self.superblock.inode_size];
-        Ok(Inode::parse(number, raw)?.map(Inode::to_owned))
+        let raw = self.part_of_block(block, offset..offset + self.superblock.inode_size)?;
+        Ok(Inode::parse(number, &raw)?.map(Inode::to_owned))
     }
 
     /// Visits the number and bytes of those of `numbers`, which should ascend, that the bitmap

@@ -263,9 +263,11 @@ impl Dialect for Fitted {
         on_fault: &mut dyn FnMut(Fault) -> bool,
     ) {
         let (mut pieces, mut record, mut rest) = (Vec::new(), Record::default(), records);
-        let shortcut = Shortcut::new(&self.layout, self.separator());
+        let mut shortcut = Shortcut::new(&self.layout, self.separator());
         loop {
-            rest = shortcut.as_ref().map_or(rest, |shortcut| shortcut.add(rest, rows));
+            if let Some(shortcut) = &mut shortcut {
+                rest = &records[shortcut.add(records, records.len() - rest.len(), rows)..];
+            }
             if rest.is_empty() {
                 return;
             }

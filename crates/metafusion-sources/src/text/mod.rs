@@ -13,7 +13,7 @@ use arrow_array::RecordBatch;
 use metafusion_schema::{Cancel, FileColumn, FilesBuilder, Progress};
 use parking_lot::Mutex;
 
-pub use self::number::{leading_digits, parse_signed, parse_unsigned};
+pub use self::number::{last_digits, parse_signed, parse_unsigned};
 pub use self::storage::{LocalStorage, Storage};
 use crate::queue::Queue;
 use crate::{BadRecord, Error, Reader, Reading, Request, Result};

@@ -1,5 +1,8 @@
 //! Whole numbers in decimal.
 
+use bytemuck::cast;
+use wide::{i16x8, u8x16, u16x8};
+
 /// The digits of `text` as a number.
 #[inline(always)]
 pub fn parse_unsigned(text: &[u8]) -> Option<u64> {
@@ -19,34 +22,22 @@ pub fn parse_signed(text: &[u8]) -> Option<i64> {
     }
 }
 
-/// The number of 1 to 15 digits that `text` starts with, and its length. At least 16 bytes must be
-/// there, as they are read eight at a time.
+/// The last `len` bytes of `text` as a number, if they are 1 to 16 digits. At least 16 bytes must
+/// be there, as they are read at once.
 #[inline(always)]
-pub fn leading_digits(text: &[u8]) -> Option<(u64, usize)> {
-    const POWERS: [u64; 8] = [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000];
-    let (&[first, second], _) = text.first_chunk::<16>()?.as_chunks() else { return None };
-    match eight_digits(first) {
-        (_, 0) => None,
-        (high, 8) => {
-            let (low, len) = eight_digits(second);
-            Some((high * POWERS.get(len)? + low, 8 + len))
-        }
-        short => Some(short),
+pub fn last_digits(text: &[u8], len: usize) -> Option<u64> {
+    const MASKS: [[u8; 16]; 2] = [[0; 16], [0xFF; 16]];
+    let mask = MASKS.as_flattened().get(len..)?.first_chunk().filter(|_| len > 0)?;
+    let digits = (u8x16::from(*text.last_chunk()?) - u8x16::splat(b'0')) & u8x16::from(*mask);
+    if digits.saturating_add(u8x16::splat(0x80 - 10)).to_bitmask() != 0 {
+        return None;
     }
-}
-
-/// The number that eight bytes start with, and its length.
-#[inline(always)]
-fn eight_digits(bytes: [u8; 8]) -> (u64, usize) {
-    const ONES: u64 = u64::MAX / 255;
-    let digits = u64::from_le_bytes(bytes) ^ (ONES * u64::from(b'0'));
-    // Adding 118 sets the top bit of any byte over 9.
-    let len = ((digits.wrapping_add(ONES * 118) | digits) & (ONES << 7)).trailing_zeros() / 8;
-    // With zeros in front, neighbours are joined in pairs, then fours, then eights.
-    let digits = digits.unbounded_shl(64 - 8 * len);
-    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
-    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
-    (fours.wrapping_mul(10_000 << 32 | 1) >> 32, len as usize)
+    // Neighbours are joined in pairs, then fours, then eights.
+    let pairs = (cast::<_, u16x8>(digits) * u16x8::splat(10 << 8 | 1)) >> 8;
+    let fours = cast::<_, i16x8>(pairs).dot(cast([[100i16, 1]; 4]));
+    let fours = i16x8::from_i32x8_saturate(cast([fours; 2]));
+    let [high, low, ..]: [u32; 4] = cast(fours.dot(cast([[10_000i16, 1]; 4])));
+    Some(u64::from(high) * 100_000_000 + u64::from(low))
 }
 
 #[cfg(test)]
@@ -64,10 +55,9 @@ mod tests {
             }
             let plain = str::from_utf8(&text).ok().filter(|it| !it.starts_with('+'));
             assert_eq!(parse_unsigned(&text), plain.and_then(|it| it.parse().ok()), "{text:?}");
-            let len = text.iter().take_while(|it| it.is_ascii_digit()).count();
-            let leading = str::from_utf8(&text[..len]).unwrap().parse().ok().filter(|_| len < 16);
-            text.extend([b','; 16]);
-            assert_eq!(leading_digits(&text), leading.map(|it| (it, len)), "{text:?}");
+            let (len, short) = (text.len(), parse_unsigned(&text).filter(|_| text.len() <= 16));
+            text.splice(..0, [b'7'; 16]);
+            assert_eq!(last_digits(&text, len), short, "{text:?}");
         }
     }
 }
