@@ -37,6 +37,8 @@ pub struct Superblock {
     pub(crate) incompat: u32,
     pub(crate) ro_compat: u32,
     pub(crate) journal_inode: u32,
+    /// When it was formatted, in seconds since 1970.
+    pub(crate) made_at: u32,
     pub(crate) checksum_seed: u32,
     pub(crate) hash_seed: [u32; 4],
     pub(crate) hashes_unsigned: bool,
@@ -89,6 +91,7 @@ impl Superblock {
             ro_compat: word(0x64),
             uuid: std::array::from_fn(|i| raw[0x68 + i]),
             journal_inode: word(0xE0),
+            made_at: word(0x108),
             checksum_seed: word(0x270),
             hash_seed: std::array::from_fn(|i| word(0xEC + 4 * i)),
             hashes_unsigned: word(0x160) & 2 != 0,
@@ -124,6 +127,12 @@ impl Superblock {
     /// Whether the journal holds changes that are not yet in place, as on a mounted device.
     pub fn needs_recovery(&self) -> bool {
         self.incompat & INCOMPAT_RECOVER != 0
+    }
+
+    /// Whether a slot that the bitmap marks as used may be that of a file that is being created. The
+    /// kernel sets the bit first.
+    pub fn may_be_unwritten(&self, inode: &[u8]) -> bool {
+        self.needs_recovery() && inode.iter().all(|&byte| byte == 0)
     }
 
     /// Whether directory entries can carry FIDs.

@@ -88,6 +88,10 @@ impl Workshop {
         std::fs::read(self.0.path().join("image")).unwrap()
     }
 
+    fn replace(&self, image: &[u8]) {
+        std::fs::write(self.0.path().join("image"), image).unwrap();
+    }
+
     /// The playground after recovery.
     fn recover(&self) -> Vec<u8> {
         run(self.0.path(), "e2fsck", &["-yE", "journal_only", "image"]);
@@ -181,4 +185,31 @@ fn a_log_that_moves_is_followed() {
     assert_eq!(headers(&first)[0], headers(&later)[0]);
     *device.0.write().unwrap() = later;
     assert!(playground(&fs).unwrap() == workshop.recover());
+}
+
+#[test]
+fn the_log_of_an_earlier_format_is_no_damage() {
+    let mut rng = fastrand::Rng::with_seed(11);
+    let lines = writes(&["-b 3010-3012"; 4]);
+    let mut earlier = Workshop::new(KINDS[0].0).log("", &lines, &mut rng);
+    for commit in headers(&earlier).into_iter().skip(1).step_by(2) {
+        earlier[commit + 48..][..8].copy_from_slice(&1_000_000_000_u64.to_be_bytes());
+    }
+    let workshop = Workshop::new(KINDS[0].0);
+    let mut image = workshop.log("", &writes(&["-b 3000", "-b 3001", "-b 3002"]), &mut rng);
+    let end = headers(&image)[5] + BLOCK;
+    for header in headers(&earlier).into_iter().filter(|&at| at >= end) {
+        image[header..][..BLOCK].copy_from_slice(&earlier[header..][..BLOCK]);
+    }
+    assert!(headers(&image).len() > 8);
+    workshop.replace(&image);
+    assert!(playground(&open(&image).unwrap().1).unwrap() == workshop.recover());
+}
+
+#[test]
+fn the_log_may_hold_blocks_that_a_resize_adds() {
+    let (workshop, mut rng) = (Workshop::new(KINDS[0].0), fastrand::Rng::with_seed(12));
+    workshop.replace(&[workshop.bytes(), vec![0; 1024 * BLOCK]].concat());
+    let image = workshop.log("", &writes(&["-b 3000,4500"]), &mut rng);
+    assert!(playground(&open(&image).unwrap().1).unwrap() == workshop.recover());
 }

@@ -36,6 +36,11 @@ pub fn header(block: &[u8]) -> Option<(u32, u32)> {
     (word(block, 0) == MAGIC).then(|| (word(block, 4), word(block, 8)))
 }
 
+/// When a commit block was written, in seconds since 1970.
+pub fn commit_time(block: &[u8]) -> u64 {
+    u64::from(word(block, 48)) << 32 | u64::from(word(block, 52))
+}
+
 /// Transactions are numbered in a circle.
 pub fn is_before(sequence: u32, other: u32) -> bool {
     sequence.wrapping_sub(other).cast_signed() < 0

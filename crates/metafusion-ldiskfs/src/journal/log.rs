@@ -38,6 +38,8 @@ enum Outcome {
 pub struct Log {
     pub block_size: usize,
     device_blocks: u64,
+    /// Formatting need not clear the log, so an older commit is another file system's.
+    made_at: u64,
     runs: Vec<Run>,
     format: Format,
 }
@@ -67,8 +69,10 @@ impl Log {
         if format.block_size as usize != superblock.block_size || !is_mapped {
             return Err(damage("its superblock does not fit its file"));
         }
-        let (block_size, device_blocks) = (superblock.block_size, superblock.block_count);
-        Ok(Self { block_size, device_blocks, runs, format })
+        // While the file system grows, the log has blocks past its old end.
+        let (block_size, made_at) = (superblock.block_size, superblock.made_at.into());
+        let device_blocks = fs.device_size() / block_size as u64;
+        Ok(Self { block_size, device_blocks, made_at, runs, format })
     }
 
     fn offset_of(&self, block: u32) -> (u64, u64) {
@@ -148,7 +152,7 @@ impl Log {
             match kind {
                 Some(COMMIT) if self.format.is_sound_commit(&block, sum.clone().finalize()) => {
                     if transaction.copies.iter().any(|&(home, _)| home >= self.device_blocks) {
-                        return Err(damage("it holds a block that is outside the file system"));
+                        return Err(damage("it holds a block that is outside the device"));
                     }
                     return Ok(Outcome::Whole(Transaction {
                         end: self.advance(at, 1),
@@ -190,16 +194,23 @@ impl Log {
         };
         // No descriptor has more tags, so no two headers are further apart.
         let mut left = (self.block_size / 8 + 2).min(self.format.ring.len() - 1) as u32;
-        let mut at = self.advance(block, 1);
+        let (mut at, mut has_begun_next) = (self.advance(block, 1), false);
         while left > 0 {
             let (offset, run) = self.offset_of(at);
             let count = left.min(self.format.ring.end - at).min(run as u32);
             let blocks = disk.read_new(offset, count as usize * self.block_size)?;
-            if blocks.chunks(self.block_size).filter_map(format::header).any(shows_commit) {
-                return Ok(true);
+            for block in blocks.chunks(self.block_size) {
+                match format::header(block) {
+                    // The log has never come this far, so what led here is as old.
+                    Some((COMMIT, _)) if format::commit_time(block) < self.made_at => {
+                        return Ok(false);
+                    }
+                    Some(header @ (COMMIT, _)) if shows_commit(header) => return Ok(true),
+                    other => has_begun_next |= other.is_some_and(shows_commit),
+                }
             }
             (left, at) = (left - count, self.advance(at, count));
         }
-        Ok(false)
+        Ok(has_begun_next)
     }
 }
