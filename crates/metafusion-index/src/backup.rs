@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use futures::{StreamExt, TryStreamExt};
 
-use crate::log::{LAST_CHECKPOINT, LOG, commit_path, version_of};
+use crate::log::{LOG, commit_path, version_of};
 use crate::storage::{IN_FLIGHT, OBJECT_FOLDERS, Object, Storage};
 use crate::tree::Node;
 use crate::{Error, Result, Store};
@@ -81,10 +81,7 @@ impl Store {
             .filter_map(|file| Some((version_of(&file.location).filter(is_new)?, file.location)));
         let mut log: Vec<_> = log.filter(|(_, path)| !present.contains_key(path)).collect();
         log.sort_unstable();
-        let has_checkpoint = log.iter().any(|((_, is_commit), _)| !is_commit);
-        for ((_, is_commit), path) in
-            log.into_iter().chain(has_checkpoint.then(|| ((0, false), LAST_CHECKPOINT.into())))
-        {
+        for ((_, is_commit), path) in log {
             let bytes = from
                 .get(&path)
                 .await?
@@ -99,7 +96,7 @@ impl Store {
             }
             copied.versions += u64::from(is_commit);
         }
-        Ok(copied)
+        to.name_last_checkpoint().await.map(|()| copied)
     }
 
     /// Fails unless the newest version of a backup is one that this store has, or once had.

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use bytes::Bytes;
 use chrono::{DateTime, SecondsFormat};
 use datafusion::arrow::datatypes::Schema;
+use datafusion::parquet::file::metadata::ParquetMetaDataReader;
 use deltalake_core::kernel::engine::arrow_conversion::TryIntoKernel;
 use deltalake_core::kernel::transaction::TransactionError;
 use deltalake_core::kernel::{Action, Add, CommitInfo, Remove, StructType, new_metadata};
@@ -20,13 +21,17 @@ use crate::tree::Node;
 use crate::{Error, FORMAT, Result, Version};
 
 pub const LOG: &str = "_delta_log";
-pub const LAST_CHECKPOINT: &str = "_delta_log/_last_checkpoint";
+const LAST_CHECKPOINT: &str = "_delta_log/_last_checkpoint";
 const OUR_KEY: &str = "metafusion";
 /// Other engines start from the last checkpoint.
 const CHECKPOINT_INTERVAL: u64 = 100;
 
 pub fn commit_path(version: u64) -> Path {
     commit_uri_from_version(Some(version))
+}
+
+fn checkpoint_path(version: u64) -> Path {
+    format!("{LOG}/{version:020}.checkpoint.parquet").into()
 }
 
 /// The version that a file of the log belongs to, and whether the file is its commit.
@@ -64,11 +69,13 @@ impl Storage {
         }
     }
 
+    async fn last_checkpoint(&self) -> Result<Option<u64>> {
+        let pointer = self.get(&LAST_CHECKPOINT.into()).await?;
+        Ok(pointer.and_then(|it| serde_json::from_slice::<Value>(&it).ok()?["version"].as_u64()))
+    }
+
     pub async fn newest(&self) -> Result<u64> {
-        let checkpoint = self.get(&LAST_CHECKPOINT.into()).await?;
-        let checkpoint = checkpoint
-            .and_then(|it| serde_json::from_slice::<Value>(&it).ok()?["version"].as_u64());
-        match self.numbers_from(checkpoint.unwrap_or(0)).await?.pop() {
+        match self.numbers_from(self.last_checkpoint().await?.unwrap_or(0)).await?.pop() {
             Some(newest) => Ok(newest),
             None => Ok(self.numbers().await?.pop().unwrap_or(0)),
         }
@@ -149,7 +156,28 @@ impl Storage {
 
     pub async fn checkpoint(&self, version: u64) -> Result<()> {
         let table = self.delta_table(version).await?;
-        checkpoints::create_checkpoint(&table, None).await.map_err(|cause| self.failure(cause))
+        checkpoints::create_checkpoint(&table, None).await.map_err(|cause| self.failure(cause))?;
+        self.name_last_checkpoint().await
+    }
+
+    /// Makes `_last_checkpoint` name the newest checkpoint of this log. Some engines start from what it
+    /// says, and take the first missing commit for the end.
+    pub async fn name_last_checkpoint(&self) -> Result<()> {
+        let (log, newest) = (self.list(LOG).await?, self.newest().await?);
+        let numbers = log.iter().filter_map(|file| {
+            let (number, _) = version_of(&file.location)?;
+            (number <= newest && file.location == checkpoint_path(number)).then_some(number)
+        });
+        let Some(version) = numbers.max() else { return Ok(()) };
+        if self.last_checkpoint().await? == Some(version) {
+            return Ok(());
+        }
+        let path = checkpoint_path(version);
+        let bytes = self.get(&path).await?.unwrap_or_default();
+        let footer = ParquetMetaDataReader::new().parse_and_finish(&bytes);
+        let size = footer.map_err(|cause| self.damage(&path, cause))?.file_metadata().num_rows();
+        let pointer = json!({"version": version, "size": size});
+        self.put(&LAST_CHECKPOINT.into(), pointer.to_string().into()).await
     }
 
     /// Makes `version` the one after `base`, unless another writer has been quicker.
@@ -170,8 +198,8 @@ impl Storage {
             return Err(conflict());
         }
         // Other engines would believe the checkpoint of a commit that was deleted, and not this.
-        let checkpoint = format!("{LOG}/{:020}.checkpoint.parquet", version.number);
-        if self.objects.head(&checkpoint.as_str().into()).await.is_ok()
+        let checkpoint = checkpoint_path(version.number);
+        if self.objects.head(&checkpoint).await.is_ok()
             && self.first_line(&commit_path(version.number)).await?.is_none()
         {
             let cure = format!("its commit is gone. Delete it, and {LAST_CHECKPOINT}");
@@ -247,8 +275,12 @@ impl Storage {
 
     async fn metadata(&self, base: Option<&Version>, schema: &Schema) -> Result<Action> {
         let schema: StructType = schema.try_into_kernel()?;
-        // By default Delta's writers delete the log, and so the history, after 30 days.
-        let properties = [("delta.enableExpiredLogCleanup", "false")];
+        let properties = [
+            // By default Delta's writers delete the log, and so the history, after 30 days.
+            ("delta.enableExpiredLogCleanup", "false"),
+            // Spark opens no older version. Checkpoints list every file that was removed since.
+            ("delta.deletedFileRetentionDuration", "interval 35 days"),
+        ];
         let metadata = new_metadata(&schema, [""; 0], properties).map_err(|it| self.failure(it))?;
         let Some(base) = base else { return Ok(Action::Metadata(metadata)) };
         // A table keeps its id through a change of columns.

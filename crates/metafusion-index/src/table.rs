@@ -8,7 +8,6 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::{DFSchema, Statistics, project_schema};
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::parquet::DefaultParquetFileReaderFactory;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::DataFusionError;
@@ -75,9 +74,7 @@ impl SnapshotTable {
             .with_table_parquet_options(session.table_options().parquet.clone())
             .with_pushdown_filters(true)
             .with_metadata_size_hint(32 << 10)
-            .with_parquet_file_reader_factory(Arc::new(DefaultParquetFileReaderFactory::new(
-                self.storage.objects.clone(),
-            )));
+            .with_parquet_file_reader_factory(self.storage.parquet_readers());
         let rows = rows.map_or(Precision::Absent, Precision::Exact);
         // The factory does all the reading, so the store need not be registered under a URL.
         let scan = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))

@@ -14,6 +14,10 @@ impl Store {
         self.ctx.state_ref().read().config().batch_size()
     }
 
+    pub(crate) fn threads(&self) -> usize {
+        self.ctx.state_ref().read().config().target_partitions()
+    }
+
     pub(crate) fn builder(
         &self,
         uploads: &Arc<Uploads>,
@@ -21,8 +25,7 @@ impl Store {
         tagging: Option<Arc<Tagging>>,
         is_edit: bool,
     ) -> Result<Builder> {
-        let threads = self.ctx.state_ref().read().config().target_partitions();
-        Ok(Builder::new(Arc::clone(uploads), layout.aggregate()?, tagging, threads, is_edit))
+        Ok(Builder::new(Arc::clone(uploads), layout.aggregate()?, tagging, self.threads(), is_edit))
     }
 
     /// Commits what was written, or else removes it.

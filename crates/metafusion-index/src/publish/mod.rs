@@ -10,13 +10,13 @@ mod requests;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
 pub use self::globus::Globus;
 use self::records::Index;
-use self::requests::{Packer, Request};
+use self::requests::{Items, Packer, Request};
 use crate::compare::{Rows, differences, gone, retain};
 use crate::storage::Storage;
 use crate::{Error, Result, Store, Version, tree};
@@ -235,11 +235,17 @@ impl Store {
             let rows = self.published_rows(index, all().await?, new).await?;
             changes = changes.chain(rows.map_ok(|rows| [rows.slice(0, 0), rows])).boxed();
         }
-        let mut packer = Packer::new(index, step.visible_to.clone());
+        let (mut packer, visible_to) = (Packer::default(), step.visible_to.clone());
+        let render = move |change| {
+            let visible_to = visible_to.clone();
+            metafusion::extension::spawn(async move { Items::new(index, &visible_to, &change) })
+                .err_into()
+        };
+        let items = changes.map_ok(render).try_buffered(self.threads() + 1);
         let requests =
-            changes.map_ok(Some).chain(futures::stream::iter([Ok(None)])).map_ok(move |change| {
+            items.map_ok(Some).chain(futures::stream::iter([Ok(None)])).map_ok(move |items| {
                 let full =
-                    if let Some(change) = change { packer.add(&change) } else { packer.finish() };
+                    if let Some(items) = items { packer.add(items) } else { packer.finish() };
                 futures::stream::iter(full).map(Ok)
             });
         Ok(requests.try_flatten().boxed())

@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::{
 };
 use metafusion::extension::STATISTICS;
 use metafusion::schema::{FileKind, symbolic_mode};
-use serde_json::{Map, Value, json};
+use serde::Serialize;
 
 use crate::compare::retain;
 use crate::{Result, Version};
@@ -61,14 +61,18 @@ impl Index {
         })
     }
 
-    pub fn content(self, rows: &RecordBatch, at: usize) -> Value {
-        let (row, mut content) = (Row { rows, at }, Content::default());
+    /// Appends the content of a row's record, as JSON.
+    pub fn write_content(self, rows: &RecordBatch, at: usize, out: &mut Vec<u8>) {
+        out.push(b'{');
+        let (row, mut content) =
+            (Row { rows, at }, Content { fields: out, raw: Vec::with_capacity(256) });
         match self {
             Self::Primary => content.primary(row),
             Self::Aggregate => content.aggregate(row),
         }
-        content.set("_raw", content.raw.clone());
-        content.fields.into()
+        let Content { mut raw, .. } = content;
+        raw.pop();
+        [&br#""_raw":{"#[..], &raw, b"}}"].iter().for_each(|part| out.extend_from_slice(part));
     }
 }
 
@@ -113,27 +117,38 @@ impl<'a> Row<'a> {
     }
 }
 
-#[derive(Default)]
-struct Content {
-    fields: Map<String, Value>,
-    raw: Map<String, Value>,
+/// The members of two objects of JSON, each with a comma after it.
+struct Content<'a> {
+    fields: &'a mut Vec<u8>,
+    raw: Vec<u8>,
 }
 
-impl Content {
-    fn set(&mut self, name: &str, value: impl Into<Value>) {
-        self.fields.insert(name.into(), value.into());
+pub fn write_json(out: &mut Vec<u8>, value: impl Serialize) {
+    serde_json::to_writer(out, &value).expect("plain data");
+}
+
+pub fn write_member(out: &mut Vec<u8>, name: &str, value: impl Serialize) {
+    write_json(out, name);
+    out.push(b':');
+    write_json(out, value);
+    out.push(b',');
+}
+
+impl Content<'_> {
+    fn set(&mut self, name: &str, value: impl Serialize) {
+        write_member(self.fields, name, value);
     }
 
     /// Sets a field to the text of a number, and its raw twin to the number.
     fn set_both(&mut self, name: &str, number: Option<i128>, text: fn(i128) -> Option<String>) {
         self.set(name, number.and_then(text));
-        self.raw.insert(name.into(), number.map(to_json).into());
+        write_member(&mut self.raw, name, number.map(narrowed));
     }
 
     fn primary(&mut self, row: Row) {
         let letter = if row.text("type") == Some("link") { "l" } else { "f" };
         self.set("file_type", row.text("type").map(|_| letter));
-        self.set("file_size", row.number("size").map(to_json));
+        self.set("file_size", row.number("size").map(narrowed));
         IDS.iter().for_each(|(ours, theirs)| self.set_both(theirs, row.number(ours), decimal));
         self.set(
             "mode_first_char",
@@ -173,8 +188,8 @@ impl Content {
 }
 
 /// Globus's integers have 64 bits. The text beside it has all of a larger total.
-fn to_json(number: i128) -> Value {
-    json!(i64::try_from(number).unwrap_or(i64::MAX))
+fn narrowed(number: i128) -> i64 {
+    i64::try_from(number).unwrap_or(i64::MAX)
 }
 
 fn decimal(number: i128) -> Option<String> {
@@ -182,11 +197,8 @@ fn decimal(number: i128) -> Option<String> {
 }
 
 fn date(seconds: i128) -> Option<String> {
-    Some(
-        DateTime::from_timestamp_secs(seconds.try_into().ok()?)?
-            .format("%Y-%m-%d %H:%M:%S +00:00")
-            .to_string(),
-    )
+    let time = DateTime::from_timestamp_secs(seconds.try_into().ok()?)?;
+    Some(format!("{} +00:00", time.naive_utc()))
 }
 
 fn mode_text(mode: i128) -> Option<String> {

@@ -1,9 +1,10 @@
 //! Packs records and deletions into the bodies of requests.
 
-use datafusion::arrow::array::RecordBatch;
-use serde_json::json;
+use std::ops::Range;
 
-use super::records::{Index, subject};
+use datafusion::arrow::array::RecordBatch;
+
+use super::records::{Index, subject, write_json, write_member};
 use crate::compare::keys;
 
 /// Globus takes 10 MB, which may mean 10,000,000 bytes.
@@ -21,26 +22,47 @@ pub struct Request {
     pub body: Vec<u8>,
 }
 
+/// Deletions and records, as JSON.
+pub struct Items {
+    bytes: Vec<u8>,
+    /// Where each is, and whether it is a deletion.
+    places: Vec<(Range<usize>, bool)>,
+}
+
+impl Items {
+    /// Those of the rows that are gone, and of those that are new.
+    pub fn new(index: Index, visible_to: &[String], [gone, new]: &[RecordBatch; 2]) -> Self {
+        let (mut bytes, mut places) = (Vec::new(), Vec::new());
+        for key in keys(gone).iter().flatten() {
+            let start = bytes.len();
+            write_json(&mut bytes, subject(key));
+            places.push((start..bytes.len(), true));
+        }
+        for (at, key) in keys(new).iter().flatten().enumerate() {
+            let start = bytes.len();
+            bytes.push(b'{');
+            write_member(&mut bytes, "subject", subject(key));
+            write_member(&mut bytes, "visible_to", visible_to);
+            bytes.extend(br#""content":"#);
+            index.write_content(new, at, &mut bytes);
+            bytes.push(b'}');
+            places.push((start..bytes.len(), false));
+        }
+        Self { bytes, places }
+    }
+}
+
+#[derive(Default)]
 pub struct Packer {
-    index: Index,
-    visible_to: Vec<String>,
     /// The ingest and the deletion that are being filled.
     open: [Request; 2],
     full: Vec<Request>,
 }
 
 impl Packer {
-    pub fn new(index: Index, visible_to: Vec<String>) -> Self {
-        Self { index, visible_to, open: Default::default(), full: Vec::new() }
-    }
-
-    /// Adds the rows that are gone and those that are new, and gives the requests that are full.
-    pub fn add(&mut self, [gone, new]: &[RecordBatch; 2]) -> Vec<Request> {
-        keys(gone).iter().flatten().for_each(|key| self.push(true, &json!(subject(key))));
-        for (at, key) in keys(new).iter().flatten().enumerate() {
-            let content = self.index.content(new, at);
-            self.push(false, &json!({"subject": subject(key), "visible_to": self.visible_to, "content": content}));
-        }
+    /// Gives the requests that are now full.
+    pub fn add(&mut self, Items { bytes, places }: Items) -> Vec<Request> {
+        places.into_iter().for_each(|(place, is_deletion)| self.push(is_deletion, &bytes[place]));
         std::mem::take(&mut self.full)
     }
 
@@ -49,8 +71,8 @@ impl Packer {
         std::mem::take(&mut self.full)
     }
 
-    fn push(&mut self, is_deletion: bool, item: &serde_json::Value) {
-        let (kind, item) = (usize::from(is_deletion), item.to_string());
+    fn push(&mut self, is_deletion: bool, item: &[u8]) {
+        let kind = usize::from(is_deletion);
         if self.open[kind].body.len() + item.len() > MAX_BODY_BYTES
             || self.open[kind].count == MAX_ITEMS[kind]
         {
@@ -60,7 +82,7 @@ impl Packer {
         request
             .body
             .extend_from_slice(if request.count == 0 { FRAMES[kind][0] } else { "," }.as_bytes());
-        request.body.extend_from_slice(item.as_bytes());
+        request.body.extend_from_slice(item);
         request.count += 1;
     }
 

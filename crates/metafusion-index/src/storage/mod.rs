@@ -1,6 +1,7 @@
 //! A folder or a prefix in a bucket, and the checksummed objects in it.
 
 mod folder;
+mod small_files;
 mod uploads;
 
 use std::fmt::Display;

@@ -8,6 +8,7 @@ mod make;
 use std::collections::{BTreeMap, HashSet};
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::common::runtime::SpawnedTask;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
@@ -93,8 +94,17 @@ impl Storage {
     }
 
     async fn level_below(&self, branches: &[Node]) -> Result<Vec<Node>> {
-        let lists: Vec<_> = branches.iter().map(|branch| self.children(branch)).collect();
-        futures::stream::iter(lists).buffered(IN_FLIGHT).try_concat().await
+        if let [branch] = branches {
+            return self.children(branch).await;
+        }
+        // Parsing them takes longer than reading, so each has a task.
+        let storage = self.clone();
+        let list = move |branch: Node| {
+            let storage = storage.clone();
+            let task = SpawnedTask::spawn(async move { storage.children(&branch).await });
+            async move { task.join_unwind().await? }
+        };
+        futures::stream::iter(branches.to_vec()).map(list).buffered(IN_FLIGHT).try_concat().await
     }
 
     /// The root, and level by level the nodes that `choose` keeps among the children of those kept.
@@ -176,9 +186,7 @@ impl Storage {
         let storage = self.clone();
         let read = move |object: Object| {
             let storage = storage.clone();
-            let task = datafusion::common::runtime::SpawnedTask::spawn(async move {
-                storage.rows(&object).await
-            });
+            let task = SpawnedTask::spawn(async move { storage.rows(&object).await });
             async move { task.join_unwind().await? }
         };
         futures::stream::iter(objects).map(read).buffered(2).boxed()

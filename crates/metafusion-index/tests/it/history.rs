@@ -5,6 +5,14 @@ use metafusion_index::{Error, Expire, Store};
 use crate::Fixture;
 use crate::model::Model;
 
+const POINTER: &str = "store/_delta_log/_last_checkpoint";
+
+/// The version and the size that a `_last_checkpoint` gives.
+fn checkpoint_in(pointer: &std::path::Path) -> [u64; 2] {
+    let pointer: serde_json::Value = serde_json::from_slice(&fs::read(pointer).unwrap()).unwrap();
+    ["version", "size"].map(|field| pointer[field].as_u64().unwrap())
+}
+
 /// A store of three versions, and the model of each.
 async fn three_versions() -> (Fixture, Vec<Model>) {
     let (fixture, mut models) = (Fixture::new(64), vec![Model::new(1, 400)]);
@@ -34,6 +42,20 @@ async fn expire_keeps_what_a_restored_version_needs() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_expire_that_was_cut_short_leaves_no_stale_pointer() {
+    let (fixture, _) = three_versions().await;
+    let expire = async |keep| fixture.store.expire(Expire { keep, before: None }).await.unwrap();
+    expire(2).await;
+    let before =
+        Vec::from_iter(fixture.files_in("_delta_log").into_iter().map(|it| (fs::read(&it), it)));
+    expire(1).await;
+    let whole = checkpoint_in(&fixture.path(POINTER));
+    before.into_iter().for_each(|(bytes, path)| fs::write(path, bytes.unwrap()).unwrap());
+    assert_eq!(expire(1).await.versions, [1]);
+    assert_eq!((whole[0], checkpoint_in(&fixture.path(POINTER))), (2, whole));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn backups_copy_only_what_is_new_and_only_onto_their_own() {
     let (fixture, mut models) = three_versions().await;
     let location = fixture.path("backup").to_str().unwrap().to_owned();
@@ -50,6 +72,11 @@ async fn backups_copy_only_what_is_new_and_only_onto_their_own() {
     for (version, number) in backup.versions().await.unwrap().iter().zip([0, 1, 2, 4]) {
         assert_eq!(backup.verify(Some(version.number)).await.unwrap().number, number);
     }
+    // As after a backup that was killed just before its end. Other engines start from this file.
+    let pointer = fixture.path("backup/_delta_log/_last_checkpoint");
+    fs::remove_file(&pointer).unwrap();
+    fixture.store.backup(&location).await.unwrap();
+    assert_eq!(checkpoint_in(&pointer), checkpoint_in(&fixture.path(POINTER)));
     let (other, _) = three_versions().await;
     assert!(other.store.backup(&location).await.unwrap_err().to_string().contains("is not from"));
     assert!(matches!(
