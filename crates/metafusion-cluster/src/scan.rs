@@ -10,8 +10,8 @@ use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionContext;
-use metafusion::Table;
 use metafusion::extension::{Gather, Share, set_share};
+use metafusion::{AgeBands, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::error::refused;
@@ -57,8 +57,9 @@ pub struct Scan {
     pub filters: Vec<Vec<u8>>,
     pub limit: Option<usize>,
     pub as_of_micros: i64,
-    /// If it is set, the rows become the cells of an index with this sketch, depth and reference time.
-    pub cells: Option<(String, usize, i64)>,
+    /// If it is set, the rows become the cells of an index with this sketch, depth, reference time
+    /// and bands of age.
+    pub cells: Option<(String, usize, i64, Option<AgeBands>)>,
     /// The position of the worker that is asked.
     pub worker: usize,
     pub topology: Topology,
@@ -75,6 +76,7 @@ impl Scan {
                 gather.sketch.name().into(),
                 gather.max_depth,
                 gather.as_of.timestamp_micros(),
+                gather.ages.clone(),
             )),
             ..self
         }
@@ -128,13 +130,14 @@ impl Scan {
         let table = self.table(shared, ctx).await?;
         let rows = table.scan(&ctx.state(), self.projection.as_ref(), &filters, self.limit).await?;
         let plan = Above::decode(above, time(self.as_of_micros))?.over(rows)?;
-        let Some((sketch, max_depth, as_of)) = &self.cells else {
+        let Some((sketch, max_depth, as_of, ages)) = &self.cells else {
             return execute_stream(plan, ctx.task_ctx());
         };
         let gather = Gather {
             sketch: sketch.parse().map_err(refused)?,
             max_depth: *max_depth,
             as_of: time(*as_of),
+            ages: ages.clone(),
         };
         gather.cells(plan, &ctx.task_ctx()).await
     }

@@ -32,11 +32,14 @@ impl Options {
             let helpers: Vec<_> = (1..self.threads)
                 .map_while(|_| std::thread::Builder::new().spawn_scoped(scope, &work).ok())
                 .collect();
-            helpers.into_iter().fold(work(), |outcome, helper| {
-                outcome.and(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            })
+            helpers.into_iter().fold(work(), |outcome, helper| outcome.and(joined(helper)))
         })
     }
+}
+
+/// What a thread gave. Its panic goes on here.
+pub fn joined<T>(thread: std::thread::ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// The next item of a shared iterator. The lock is released before the caller goes on.

@@ -121,6 +121,11 @@ fn every_command_gives_the_local_answer_from_live_devices() {
     let Some(folder) = unpacked(LIVE) else { return };
     let (site, scratch) = (Site::new(&folder), tempfile::tempdir().unwrap());
     site.compare(&["aggregate"]);
+    let ages = ["remote.csv", "local.csv"].map(|it| scratch.path().join(it).display().to_string());
+    let words = ages.each_ref().map(|it| ["aggregate", "--age-bands", "9,999", "--ages", it]);
+    assert_eq!(succeeded(site.ask(&words[0])), succeeded(site.local(&words[1])));
+    let [remote, local] = ages.map(|it| std::fs::read_to_string(it).unwrap());
+    assert!(remote == local && remote.lines().count() > 10);
     site.compare(&["du", "-d", "2"]);
     site.compare(&[
         "find",

@@ -1,5 +1,6 @@
 //! How far a changelog has been read, and whether it can be trusted to go on from there.
 
+use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
@@ -85,18 +86,22 @@ fn last_index_before(mdt: &Volume, users: &[User], time: i64) -> Result<u64> {
     Ok(users.iter().map(|user| user.last_index).chain(reader.last_index).max().unwrap_or(0))
 }
 
-/// The names of the types that change a file, and that these users do not get.
-fn masked(mdt: &Volume, users: &[&User]) -> Vec<&'static str> {
-    // The server's own mask is in its memory, and can be asked for only there.
+/// The mask of a target that is mounted on the server at `root`. It is only in that one's memory.
+fn server_mask(root: &Path, target: &str) -> Option<String> {
     let places = [
-        ("/sys/kernel/debug", "changelog_current_mask"),
-        ("/sys/kernel/debug", "changelog_mask"),
-        ("/proc/fs", "changelog_mask"),
+        ("sys/kernel/debug", "changelog_current_mask"),
+        ("sys/kernel/debug", "changelog_mask"),
+        ("proc/fs", "changelog_mask"),
     ];
-    let read =
-        |(top, file)| std::fs::read_to_string(format!("{top}/lustre/mdd/{}/{file}", mdt.name));
-    let on_server = places.into_iter().find_map(|place| read(place).ok());
-    let is_logged = |kind: u32| match &on_server {
+    let read = |(top, file)| {
+        std::fs::read_to_string(root.join(format!("{top}/lustre/mdd/{target}/{file}")))
+    };
+    places.into_iter().find_map(|place| read(place).ok())
+}
+
+/// The names of the types that change a file, and that these users do not get.
+fn masked(on_server: Option<&str>, users: &[&User]) -> Vec<&'static str> {
+    let is_logged = |kind: u32| match on_server {
         Some(names) => names.split_whitespace().any(|name| name == type_name(kind)),
         None => users.iter().any(|user| user.mask == 0 || user.mask >> kind & 1 != 0),
     };
@@ -135,11 +140,34 @@ pub fn unread(mdt: &Volume, marks: &[Mark]) -> Result<Result<std::ops::Range<u64
         return Ok(Err(if users.is_empty() { Gap::Off(target) } else { Gap::NoMark(target) }));
     };
     let lasting: Vec<_> = users.iter().filter(|user| mark.users.contains(&user.id)).collect();
-    let (kinds, last) = (masked(mdt, &lasting), last_index_before(mdt, &users, i64::MAX)?);
+    let kinds = masked(server_mask(Path::new("/"), &target).as_deref(), &lasting);
+    let last = last_index_before(mdt, &users, i64::MAX)?;
     Ok(match () {
         () if lasting.is_empty() => Err(Gap::Off(target)),
         () if !kinds.is_empty() => Err(Gap::Masked { target, kinds: kinds.join(", ") }),
         () if last < mark.index => Err(Gap::Rewound(target)),
         () => Ok(mark.index.saturating_add(1)..last.saturating_add(1)),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_servers_mask_is_found_where_each_release_has_it() {
+        let user = User { id: 1, last_index: 0, mask: 0 };
+        for place in [
+            "sys/kernel/debug/lustre/mdd/a-MDT0000/changelog_current_mask",
+            "sys/kernel/debug/lustre/mdd/a-MDT0000/changelog_mask",
+            "proc/fs/lustre/mdd/a-MDT0000/changelog_mask",
+        ] {
+            let root = tempfile::tempdir().unwrap();
+            let masks = || masked(server_mask(root.path(), "a-MDT0000").as_deref(), &[&user]);
+            assert!(masks().is_empty());
+            std::fs::create_dir_all(root.path().join(place).parent().unwrap()).unwrap();
+            std::fs::write(root.path().join(place), "MARK CREAT MKDIR\n").unwrap();
+            assert!(masks().contains(&"UNLNK") && !masks().contains(&"MKDIR"));
+        }
+    }
 }

@@ -174,6 +174,8 @@ mod tests {
             nid_text(&padded(&0x0005_0001_0A00_0007_u64.to_le_bytes()), false),
             "10.0.0.7@o2ib1"
         );
+        assert_eq!(nid_text(&padded(&[0, 18, 0, 0, 10, 0, 0, 9]), true), "10.0.0.9@efa");
+        assert_eq!(nid_text(&padded(&[0, 19, 0, 2, 0, 0, 1, 0]), true), "256@bxi3f2");
         assert_eq!(nid_text(&padded(&[0, 2, 0, 0, 192, 168, 1, 2]), true), "192.168.1.2@tcp");
         assert_eq!(
             nid_text(&padded(&[12, 2, 0, 3, 0x20, 0x01, 0x0D, 0xB8]), true),

@@ -10,7 +10,7 @@ use arrow_buffer::BooleanBuffer;
 use metafusion_ldiskfs::{self as ldiskfs, Chunk, Corrupt, FileType, Inode, XattrValue, Xattrs};
 
 pub use self::identify::{Keep, NO_FID};
-use self::stages::Stages;
+use self::stages::{Defers, Stages};
 use crate::attr::Attributes;
 use crate::records::{Location, Needs, Records};
 use crate::target::Mdt;
@@ -23,6 +23,8 @@ enum Stop {
     NeedsBlock(u64),
     /// Its names must be found in directories first.
     LacksNames,
+    /// It is a striped directory, and waits for more of them.
+    IsMaster,
     Device(ldiskfs::Error),
     Failed(Box<Error>),
 }
@@ -66,6 +68,8 @@ pub struct Decoder {
     keep: Keep,
     /// If set, inodes that lack names are put here in place of becoming records.
     pub lacking_names: Option<Vec<Location>>,
+    /// If set, the same for the masters of striped directories.
+    pub masters: Option<Vec<Location>>,
     pub tally: Tally,
     waiting: Vec<Waiting>,
     waiting_bytes: Vec<u8>,
@@ -78,6 +82,7 @@ impl Decoder {
             needs,
             keep,
             lacking_names: None,
+            masters: None,
             tally: Tally::default(),
             waiting: Vec::new(),
             waiting_bytes: Vec::new(),
@@ -183,9 +188,12 @@ impl Decoder {
         // A stage seldom gives up on an inode. When one does, they all start again without it.
         loop {
             let lengths = records.lengths();
-            let (needs, defers) = (self.needs, self.lacking_names.is_some());
+            let defers = Defers {
+                lacking_names: self.lacking_names.is_some(),
+                masters: self.masters.is_some(),
+            };
             let stops = Stages { mdt, found: &found, first, records, scratch: &mut self.scratch }
-                .run(needs, defers);
+                .run(self.needs, defers);
             if stops.is_empty() {
                 return Ok(());
             }
@@ -260,6 +268,10 @@ impl Decoder {
                 self.waiting_bytes.extend_from_slice(raw);
             }
             Stop::LacksNames => self.lacking_names.get_or_insert_default().push(at),
+            Stop::IsMaster => self.masters.get_or_insert_default().push(at),
+            Stop::Device(_) if mdt.fs.superblock().may_be_unwritten(raw) => {
+                self.tally[Counter::Internal] += 1;
+            }
             Stop::Device(cause) => {
                 mdt.salvage::<()>(at.inode, Err(cause))?;
                 self.tally[Counter::Damaged] += 1;

@@ -18,6 +18,13 @@ const MAX_BATCH_BYTES: usize = 1 << 30;
 /// The inodes that a stage gave up on, by their position in `found`, ascending.
 type Stops = Vec<(usize, Stop)>;
 
+/// Which inodes are given up on, to be decoded later.
+#[derive(Clone, Copy)]
+pub struct Defers {
+    pub lacking_names: bool,
+    pub masters: bool,
+}
+
 pub struct Stages<'a> {
     pub mdt: &'a Mdt,
     pub found: &'a [Found<'a>],
@@ -28,19 +35,19 @@ pub struct Stages<'a> {
 }
 
 impl Stages<'_> {
-    /// Runs the stages until one gives up on some inodes. With `defers`, those that lack names
-    /// are given up on.
-    pub fn run(mut self, needs: Needs, defers: bool) -> Stops {
+    /// Runs the stages until one gives up on some inodes.
+    pub fn run(mut self, needs: Needs, defers: Defers) -> Stops {
         let mut stops = Stops::new();
         let is_due = |any: Needs, stops: &Stops| needs.any(any) && stops.is_empty();
         if is_due(Needs::TIMES, &stops) {
             stops = self.each(Self::times);
         }
         if is_due(Needs::ANY_LMV, &stops) {
-            stops = self.each(Self::lmv);
+            stops = self.each(|stages, found, owner| stages.lmv(found, owner, defers.masters));
         }
         if is_due(Needs::NAMES, &stops) {
-            stops = self.each(|stages, found, owner| stages.names(found, owner, defers));
+            stops =
+                self.each(|stages, found, owner| stages.names(found, owner, defers.lacking_names));
         }
         if is_due(Needs::SIZE, &stops) {
             stops = self.each(Self::size);
@@ -78,7 +85,12 @@ impl Stages<'_> {
     }
 
     #[inline(always)]
-    fn lmv(&mut self, Found { inode, attributes, .. }: &Found, owner: usize) -> Result<(), Stop> {
+    fn lmv(
+        &mut self,
+        Found { inode, attributes, .. }: &Found,
+        owner: usize,
+        defers: bool,
+    ) -> Result<(), Stop> {
         if inode.file_type() == FileType::Directory
             && let Some(value) = attributes.lmv
         {
@@ -87,6 +99,9 @@ impl Stages<'_> {
                 row.is_foreign = true;
                 return Ok(());
             };
+            if defers && !lmv.is_shard {
+                return Err(Stop::IsMaster);
+            }
             if row.role == Role::Ordinary && lmv.is_shard {
                 row.role = Role::Shard;
             }

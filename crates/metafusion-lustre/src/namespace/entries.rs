@@ -86,30 +86,32 @@ impl Mdts {
 
     /// The inodes that the agents among `records` stand in for.
     pub(super) fn behind_agents(&self, records: &Records) -> Result<Vec<Location>> {
-        let fids = agent_fids(records);
+        let fids = sorted(records.agents().map(|agent| agent.0));
         let located = self.locate_surely(&fids, Needs::NOTHING)?;
         Ok((0..fids.len()).filter_map(|position| Some(located.inode(position)?.at)).collect())
     }
 
-    /// Reports each agent among `records` whose inode is on none of the MDTs.
-    pub(crate) fn check_agents(&self, records: &Records) -> Result<()> {
-        let mut fids = agent_fids(records);
+    /// Reports each agent whose inode is on none of the MDTs.
+    pub(crate) fn check_agents(&self, agents: &[(Fid, Location)]) -> Result<()> {
+        let mut fids = sorted(agents.iter().map(|agent| agent.0));
         self.take_remote_inodes(&mut fids)?;
         let located = self.locate(&fids, Needs::NOTHING)?;
         for position in located.missing().into_iter().filter(|&it| !located.doubtful[it]) {
             let fid = fids[position];
-            for agent in records.inodes.iter().filter(|inode| inode.fid == fid) {
+            for (_, at) in agents.iter().filter(|agent| agent.0 == fid) {
                 let cause = format!("it stands for {fid}, which is on none of the MDTs given");
-                self.at(agent.at.mdt).report(agent.at.inode, cause);
+                self.at(at.mdt).report(at.inode, cause);
             }
         }
         Ok(())
     }
 }
 
-fn agent_fids(records: &Records) -> Vec<Fid> {
-    let agents = records.inodes.iter().filter(|inode| inode.role == Role::Agent);
-    sorted(agents.map(|agent| agent.fid))
+impl Records {
+    /// The inodes that stand in for one on another MDT.
+    pub(crate) fn agents(&self) -> impl Iterator<Item = (Fid, Location)> {
+        self.inodes.iter().filter(|inode| inode.role == Role::Agent).map(|it| (it.fid, it.at))
+    }
 }
 
 /// The distinct items, ascending.

@@ -23,12 +23,19 @@ const MAX_PATH_BYTES: usize = 128 << 10;
 /// Looking a directory up costs about as much as passing this many inodes in a scan.
 const INODES_PER_LOOKUP: u64 = 100;
 
+/// After so many questions, other servers are asked at once for all that a scan will need.
+const FEW_QUESTIONS: u32 = 8;
+const REMOTE_NAMES_PER_QUESTION: usize = 1 << 15;
+
 /// What look-ups of directories have cost so far.
 #[derive(Default)]
 pub struct Rent {
     inodes: u64,
     lookups: u64,
     has_read_all: bool,
+    /// To other servers.
+    questions: u32,
+    has_asked_all: bool,
 }
 
 /// A directory that some names are in.
@@ -44,6 +51,7 @@ impl Mdts {
         let (names, parents) = distinct_parents(records, owners, needs);
         self.read_all_directories_if_cheaper(records.inodes.len())?;
         let table = Arc::clone(&self.namespace.directories.lock());
+        self.ask_for_all_if_due(&table)?;
         let nodes: Vec<NodeId> = {
             let mut table = table.write();
             note_directories(&mut table, records);
@@ -114,6 +122,30 @@ impl Mdts {
         outcome.or_else(|error| if matches!(error, Error::Caller(_)) { Ok(()) } else { Err(error) })
     }
 
+    /// Finds the way up from each inode here that has a name on another MDT. Every path that leaves
+    /// this server does so at one of those, so the rest of the scan waits for no other.
+    fn ask_for_all_if_due(&self, table: &RwLock<DirectoryTable>) -> Result<()> {
+        let lookups = {
+            let mut rent = self.namespace.rent.lock();
+            if rent.questions < FEW_QUESTIONS || std::mem::replace(&mut rent.has_asked_all, true) {
+                return Ok(());
+            }
+            rent.lookups
+        };
+        for inodes in self.remotely_named()?.chunks(REMOTE_NAMES_PER_QUESTION) {
+            let records = self.load(inodes, Needs::NAMES)?;
+            let nodes: Vec<_> = {
+                let mut table = table.write();
+                note_directories(&mut table, &records);
+                records.names.iter().map(|name| table.node(name.parent)).collect()
+            };
+            self.follow_all(table, &nodes)?;
+        }
+        // They say nothing of how many the scan will go on to need.
+        self.namespace.rent.lock().lookups = lookups;
+        Ok(())
+    }
+
     /// Follows each node to its end, reading the directories on the way that are not yet known.
     fn follow_all(&self, table: &RwLock<DirectoryTable>, nodes: &[NodeId]) -> Result<Vec<Reach>> {
         let mut pending = nodes.to_vec();
@@ -128,6 +160,7 @@ impl Mdts {
             let mut fids: Vec<Fid> = pending.iter().map(|&node| writer.fid(node)).collect();
             drop(writer);
             let remote = self.take_remote_directories(&mut fids)?;
+            self.namespace.rent.lock().questions += u32::from(!remote.is_empty());
             let (located, ends) = self.read_directories(&fids)?;
             writer = table.write();
             remote.into_iter().for_each(|(fid, step)| note(&mut writer, fid, step));

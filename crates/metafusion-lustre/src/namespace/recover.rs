@@ -20,6 +20,7 @@ use crate::decoder::{Keep, NO_FID};
 use crate::memory::Claim;
 use crate::records::{InodeRow, Location, Needs, Records, Role};
 use crate::target::{Home, Volume};
+use crate::threads::joined;
 use crate::{Fid, Mdts, Result};
 
 /// Roughly what the search holds for an inode, and for each of its names.
@@ -93,6 +94,10 @@ impl Mdts {
     }
 }
 
+fn has_remote_name(inode: &InodeRow) -> bool {
+    u32::from(inode.lma_incompat) & lma::REMOTE_PARENT != 0
+}
+
 fn lacking_names(records: &Records) -> Vec<Location> {
     sorted(records.inodes.iter().filter(|inode| inode.lacks_names).map(|inode| inode.at))
 }
@@ -148,8 +153,6 @@ impl<'a> Search<'a> {
             asks_peers,
             claim,
         };
-        let has_remote_name =
-            |inode: &InodeRow| u32::from(inode.lma_incompat) & lma::REMOTE_PARENT != 0;
         let lacks_entry_fids = mdts.targets.iter().any(|mdt| !mdt.fs.superblock().has_dirdata());
         if lacks_entry_fids && search.wanted.inodes.iter().any(has_remote_name) {
             search.find_agents()?;
@@ -165,20 +168,34 @@ impl<'a> Search<'a> {
         (0..self.found.len()).filter(lacks).collect()
     }
 
-    /// Searches all directories, if names are still missing.
+    /// Searches all directories, if names are still missing. For the inodes that are known to have
+    /// a name elsewhere, other servers search theirs meanwhile.
     fn sweep(&mut self) -> Result<()> {
-        self.run(None)?;
-        if self.agents.is_none() && !self.incomplete().is_empty() && self.find_agents()? {
+        let (mdts, early) = (self.mdts, self.for_peers(has_remote_name));
+        let mut names = std::thread::scope(|scope| {
+            let asking = (!early.is_empty()).then(|| scope.spawn(|| mdts.remote_names(&early)));
             self.run(None)?;
-        }
-        let incomplete = self.incomplete().into_iter().filter(|_| self.asks_peers);
+            if self.agents.is_none() && !self.incomplete().is_empty() && self.find_agents()? {
+                self.run(None)?;
+            }
+            asking.map_or(Ok(Vec::new()), joined)
+        })?;
+        names.extend(mdts.remote_names(&self.for_peers(|inode| !has_remote_name(inode)))?);
+        let incomplete = self.incomplete().into_iter();
         let by_fid: HashMap<_, _> = incomplete.map(|at| (self.wanted.inodes[at].fid, at)).collect();
-        for (fid, step) in self.mdts.remote_names(&Vec::from_iter(by_fid.keys().copied()))? {
+        for (fid, step) in names {
             if let (Some(&at), Upward::Link(parent, name)) = (by_fid.get(&fid), step) {
                 self.found[at].push((parent, name.into()));
             }
         }
         Ok(())
+    }
+
+    /// The incomplete inodes that pass a test, if other servers are to be asked.
+    fn for_peers(&self, test: fn(&InodeRow) -> bool) -> Vec<Fid> {
+        let asks = self.asks_peers && self.mdts.has_remote();
+        let inodes = self.incomplete().into_iter().map(|at| &self.wanted.inodes[at]);
+        inodes.filter(|inode| asks && test(inode)).map(|inode| inode.fid).collect()
     }
 
     /// Scans the inode tables for agents of the wanted inodes, and says whether there are any.

@@ -1,17 +1,16 @@
 //! The searches that a server does for its peers, so that their answers travel and not its blocks.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 
 use hashbrown::{HashMap, HashSet};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::entries::sorted;
+use super::entries::{DIRECTORIES_PER_BATCH, sorted};
 use super::place::{Upward, visit_directories};
 use crate::attr::link;
 use crate::decoder::Keep;
-use crate::records::{Needs, Role, Stat};
+use crate::records::{Location, Needs, Role, Stat};
 use crate::{Error, Fid, Mdts, Result};
 
 /// What [`Host::answer`](crate::Host::answer) is asked, of one MDT.
@@ -94,6 +93,17 @@ impl Mdts {
         Ok(self.take_remote(fids, Wanted::Inodes)?.inodes.into_iter().collect())
     }
 
+    /// The inodes on this server that have a name on another MDT, ascending.
+    pub(super) fn remotely_named(&self) -> Result<Vec<Location>> {
+        let mut inodes = Vec::new();
+        for (position, mdt) in self.enumerate().filter(|(_, mdt)| !mdt.fs.is_remote()) {
+            let Some(directory) = mdt.landmarks()?.remote_parents else { continue };
+            let at = |inode| Location { mdt: position, inode };
+            mdt.unless_damaged(mdt.list(directory, |entry| inodes.push(at(entry.inode))))?;
+        }
+        Ok(sorted(inodes))
+    }
+
     /// The names that some inodes have on the MDTs of other servers.
     pub(super) fn remote_names(&self, fids: &[Fid]) -> Result<Steps> {
         let remote = self.targets.iter().filter(|mdt| mdt.fs.is_remote() && !fids.is_empty());
@@ -141,20 +151,26 @@ impl Mdts {
 
     fn names_of_agents(&self, fids: &[Fid]) -> Result<Steps> {
         let (agents, names) = (Mutex::new(HashMap::new()), Mutex::new(Vec::new()));
+        let directories = Mutex::new((Vec::new(), self.claim()));
         self.search(Needs::NOTHING, Keep::ALL, |records| {
             let wanted = records
                 .inodes
                 .iter()
                 .filter(|it| it.role == Role::Agent && fids.binary_search(&it.fid).is_ok());
             agents.lock().extend(wanted.map(|it| (it.at, it.fid)));
-            Ok(())
+            let (directories, claim) = &mut *directories.lock();
+            directories
+                .extend(records.inodes.iter().filter(|it| it.is_directory()).map(|it| it.at));
+            claim.grow_to(directories.capacity() * size_of::<Location>())
         })?;
         let agents = agents.into_inner();
         if agents.is_empty() {
             return Ok(Vec::new());
         }
-        self.search_until(Needs::ENTRIES | Needs::LMV, Keep::DIRECTORIES, |records| {
-            self.visit_entries(records, |_, directory, entry| {
+        let (directories, _claim) = directories.into_inner();
+        self.options.in_parallel(sorted(directories).chunks(DIRECTORIES_PER_BATCH), |batch| {
+            let mut records = self.load(batch, Needs::ENTRIES | Needs::LMV)?;
+            self.visit_entries(&mut records, |_, directory, entry| {
                 if let Some(&fid) = agents.get(&directory.child(entry))
                     && !matches!(directory.role, Role::Internal | Role::Orphan)
                     && link::is_name(&directory.entry_name(entry))
@@ -165,7 +181,6 @@ impl Mdts {
                     ));
                 }
             })
-            .map(ControlFlow::Continue)
         })?;
         Ok(names.into_inner())
     }

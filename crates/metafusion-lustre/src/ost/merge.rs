@@ -123,3 +123,42 @@ fn reach(size: u64, stripe_size: u32, count: u16, stripe: u64) -> Option<u64> {
     let stripes_before = last.checked_div(width)?.checked_mul(count.into())?.checked_add(stripe)?;
     stripes_before.checked_mul(width)?.checked_add(last % width + 1)
 }
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::FromZeros;
+
+    use super::*;
+    use crate::attr::layout::Striping;
+
+    #[test]
+    fn a_file_with_a_strict_size_keeps_the_times_of_its_mdt() {
+        let mut striping = Striping::new_zeroed();
+        striping.stripe_count.set(1);
+        let file = File {
+            own_size: Size::default(),
+            components: &[ComponentRow {
+                owner: 0,
+                index: 0,
+                entry: FromZeros::new_zeroed(),
+                striping: Some(striping),
+                pool: None,
+                first_ost: None,
+                is_instantiated: true,
+            }],
+            objects: &[ObjectRow {
+                owner: 0,
+                component: 0,
+                stripe: 0,
+                object: FromZeros::new_zeroed(),
+            }],
+            stats: &[Some(ObjectStat { size: 9, blocks: 8, times: [7; 3] })],
+        };
+        for (size, expected) in [(Size::exact(1, 8), (Some(1), 0)), (Size::default(), (Some(9), 7))]
+        {
+            let mut stat = Stat { size, ..Stat::default() };
+            assert!(file.update(&mut stat));
+            assert_eq!((stat.size.bytes(), stat.mtime), expected);
+        }
+    }
+}

@@ -9,9 +9,9 @@ use super::rows::{Evaluation, Rows};
 use super::screen::Screen;
 use super::{MAX_LOOKUPS_PER_STEP, Queue, Scan};
 use crate::decoder::Decoder;
-use crate::namespace::{Atlas, Recovered};
+use crate::namespace::{Atlas, Recovered, sorted};
 use crate::records::{Location, Needs, Records};
-use crate::{Counter, Predicate, Progress, Result, Tally};
+use crate::{Counter, Fid, Predicate, Progress, Result, Tally};
 
 /// A step ends after this many chunks or groups even if it has few rows, so that it is short.
 const MAX_READS_PER_STEP: usize = 128;
@@ -45,6 +45,8 @@ pub struct Worker<P> {
     atlas: Option<Atlas>,
     decoder: Decoder,
     records: Records,
+    /// Those that have yet to be checked.
+    agents: Vec<(Fid, Location)>,
     rows: Rows,
     rows_given: usize,
     has_waited: bool,
@@ -56,6 +58,8 @@ impl<P: Predicate> Worker<P> {
         scan.leftovers.lock().workers += 1;
         let mut decoder = Decoder::new(scan.needs, scan.relation.keep());
         decoder.lacking_names = Some(Vec::new());
+        // Their shards may be on other servers, which are better asked about many at once.
+        decoder.masters = (scan.mdts.has_remote() && scan.needs.any(Needs::MERGED)).then(Vec::new);
         Self {
             atlas: (scan.is_whole && scan.needs.any(Needs::NAMES)).then(|| Atlas::new(&scan.mdts)),
             scan,
@@ -64,6 +68,7 @@ impl<P: Predicate> Worker<P> {
             screen: Screen::default(),
             decoder,
             records: Records::default(),
+            agents: Vec::new(),
             rows: Rows::default(),
             rows_given: 0,
             has_waited: false,
@@ -98,6 +103,7 @@ impl<P: Predicate> Worker<P> {
             }
             self.records.clear();
             self.decode_more()?;
+            self.check_agents()?;
             self.evaluate()?;
         }
         let range = self.rows_given..self.rows.len().min(self.rows_given + self.scan.batch_rows);
@@ -117,7 +123,9 @@ impl<P: Predicate> Worker<P> {
         let mdts = &self.scan.mdts;
         match &mut self.phase {
             Phase::Reading => {
-                if !self.read_inodes()? && !self.read_tables()? {
+                let has_more = self.read_inodes()? || self.read_tables()?;
+                self.read_masters(!has_more)?;
+                if !has_more {
                     self.leave();
                 }
             }
@@ -190,6 +198,18 @@ impl<P: Predicate> Worker<P> {
         Ok(has_more)
     }
 
+    /// Decodes the striped directories that wait, if they are many or the last.
+    fn read_masters(&mut self, is_last: bool) -> Result<()> {
+        let is_due = |masters: &mut Vec<_>| is_last || masters.len() >= MAX_LOOKUPS_PER_STEP;
+        if let Some(masters) = self.decoder.masters.take_if(is_due) {
+            let counted = self.decoder.tally[Counter::InodesRead];
+            self.decoder.load(&self.scan.mdts, &sorted(masters), &mut self.records)?;
+            self.decoder.tally[Counter::InodesRead] = counted;
+            self.decoder.masters = Some(Vec::new());
+        }
+        Ok(())
+    }
+
     /// Hands in the inodes that lack names. The last worker to do so takes them all.
     fn leave(&mut self) {
         let mut leftovers = self.scan.leftovers.lock();
@@ -206,6 +226,18 @@ impl<P: Predicate> Worker<P> {
         };
     }
 
+    /// Checks the agents that were passed, if they are many or the last.
+    fn check_agents(&mut self) -> Result<()> {
+        if self.scan.relation.keep().agents {
+            self.agents.extend(self.records.agents());
+        }
+        let is_last = !matches!(self.phase, Phase::Reading) && !self.agents.is_empty();
+        if is_last || self.agents.len() >= MAX_LOOKUPS_PER_STEP {
+            self.scan.mdts.check_agents(&std::mem::take(&mut self.agents))?;
+        }
+        Ok(())
+    }
+
     fn evaluate(&mut self) -> Result<()> {
         let Scan { mdts, relation, needs, .. } = &*self.scan;
         (self.rows, self.rows_given) = (Rows::default(), 0);
@@ -214,9 +246,6 @@ impl<P: Predicate> Worker<P> {
         }
         if needs.any(Needs::MERGED | Needs::STRIPES) {
             mdts.add_shards(&mut self.records, *needs)?;
-        }
-        if relation.keep().agents {
-            mdts.check_agents(&self.records)?;
         }
         self.rows =
             Evaluation { mdts, records: &mut self.records, needs: *needs }.rows(relation)?;

@@ -7,6 +7,7 @@ use datafusion::arrow::array::{ArrayRef, Int64Array, StringArray, TimestampMicro
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::plan_err;
 use datafusion::error::Result;
+use serde::{Deserialize, Serialize};
 
 use super::key::{self, NUMBER_BYTES};
 
@@ -17,7 +18,7 @@ const MAX_EDGES: usize = 100;
 const DAY: i64 = 86_400_000_000;
 
 /// The time that gives a file its age.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AgeBy {
     /// The later of `atime` and `mtime`, or the one that is known.
     #[default]
@@ -31,7 +32,7 @@ pub enum AgeBy {
 }
 
 /// Divides files by their age.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AgeBands {
     by: AgeBy,
     /// The first day of each band but the first.

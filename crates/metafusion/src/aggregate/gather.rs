@@ -3,17 +3,19 @@
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::runtime::JoinSet;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream_partitioned};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use metafusion_sketch::Kind;
 
 use super::collect::Collector;
 use super::rollup::Shape;
-use super::{cells, stream};
+use super::{AgeBands, cells, stream};
 use crate::blocking::join_failure;
 use crate::runs::Runs;
 
@@ -33,34 +35,36 @@ pub struct Gather {
     pub sketch: Kind,
     pub max_depth: usize,
     pub as_of: DateTime<Utc>,
+    pub ages: Option<AgeBands>,
 }
 
 impl Gather {
-    /// The columns of [`Self::cells`].
+    /// The columns of [`Self::cells`]. Those of the ages have NULL for their sketches.
     pub fn schema() -> SchemaRef {
-        cells::schema(cells::MEASURES.len())
+        let cells = cells::schema(cells::MEASURES.len());
+        let fields = cells.fields().iter().map(|it| it.as_ref().clone().with_nullable(true));
+        Schema::new(fields.collect::<Vec<_>>()).into()
     }
 
-    /// The totals and sketches of `files`, sorted, to be merged with those of other files.
+    /// The totals and sketches of `files`, to be merged with those of other files: the index's in
+    /// order, and then the ages'.
     pub async fn cells(
         &self,
         files: Plan,
         context: &Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let [runs, _] = self.runs(files, None, context).await?;
-        Ok(runs.merge(&Self::schema(), context))
+        let (tables, context) = (self.runs(files, context).await?, Arc::clone(context));
+        let cells =
+            futures::stream::iter(tables).flat_map(move |it| it.merge(&Self::schema(), &context));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(Self::schema(), cells)))
     }
 
     /// The runs of the index, and those of the ages.
-    pub(super) async fn runs(
-        &self,
-        files: Plan,
-        ages: Option<&Shape>,
-        context: &Arc<TaskContext>,
-    ) -> Result<[Runs; 2]> {
+    pub(super) async fn runs(&self, files: Plan, context: &Arc<TaskContext>) -> Result<[Runs; 2]> {
         let (index, mut partitions) = (Shape::index(self.sketch, self.as_of), JoinSet::new());
+        let ages = self.ages.clone().map(|bands| Shape::Ages(bands, self.as_of));
         for batches in execute_stream_partitioned(files, Arc::clone(context))? {
-            let collector = Collector::new(self.max_depth, &index, ages);
+            let collector = Collector::new(self.max_depth, &index, ages.as_ref());
             partitions.spawn(stream::gather(collector, batches, Arc::clone(context)));
         }
         join(partitions).await
@@ -70,25 +74,38 @@ impl Gather {
 /// Makes runs of sorted cells.
 pub async fn receive(cells: Plan, context: &Arc<TaskContext>) -> Result<[Runs; 2]> {
     let mut partitions = JoinSet::new();
-    for mut cells in execute_stream_partitioned(cells, Arc::clone(context))? {
-        let context = Arc::clone(context);
-        partitions.spawn(async move {
-            let (mut runs, mut held, mut bytes) = (Runs::default(), Vec::new(), 0);
-            while let Some(batch) = cells.try_next().await? {
-                for column in batch.columns() {
-                    bytes += column.to_data().get_slice_memory_size()?;
-                }
-                held.push(Ok(batch));
-                if bytes >= RUN_BYTES {
-                    runs.spill(held.drain(..), &context)?;
-                    bytes = 0;
-                }
-            }
-            runs.add_last(held.into_iter(), bytes, &context)?;
-            Ok([runs, Runs::default()])
-        });
+    for cells in execute_stream_partitioned(cells, Arc::clone(context))? {
+        partitions.spawn(receive_partition(cells, Arc::clone(context)));
     }
     join(partitions).await
+}
+
+async fn receive_partition(
+    mut cells: SendableRecordBatchStream,
+    context: Arc<TaskContext>,
+) -> Result<[Runs; 2]> {
+    let mut tables = [(); 2].map(|()| (Runs::default(), Vec::new(), 0));
+    while let Some(batch) = cells.try_next().await? {
+        let of_ages = cells::columns(&batch).2[0].null_count();
+        let of_index = batch.num_rows() - of_ages;
+        let parts = [(0, of_index, cells::MEASURES.len()), (of_index, of_ages, 0)];
+        for ((runs, held, bytes), (start, len, measures)) in tables.iter_mut().zip(parts) {
+            let schema = cells::schema(measures);
+            let columns = batch.slice(start, len).columns()[..schema.fields().len()].to_vec();
+            for column in &columns {
+                *bytes += column.to_data().get_slice_memory_size()?;
+            }
+            held.extend((len > 0).then(|| Ok(RecordBatch::try_new(schema, columns)?)));
+            if *bytes >= RUN_BYTES {
+                runs.spill(held.drain(..), &context)?;
+                *bytes = 0;
+            }
+        }
+    }
+    for (runs, held, bytes) in &mut tables {
+        runs.add_last(held.drain(..), *bytes, &context)?;
+    }
+    Ok(tables.map(|(runs, ..)| runs))
 }
 
 async fn join(mut partitions: JoinSet<Result<[Runs; 2]>>) -> Result<[Runs; 2]> {

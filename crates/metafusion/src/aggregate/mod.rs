@@ -109,11 +109,16 @@ impl Aggregate {
         let index = Shape::index(self.sketch, as_of);
         let ages = self.ages.clone().map(|bands| Shape::Ages(bands, as_of));
         let plan = collect::input(files)?.create_physical_plan().await?;
-        let gather = Gather { sketch: self.sketch, max_depth: self.max_depth, as_of };
-        let delegate = state.config().get_extension::<Delegate>().filter(|_| ages.is_none());
+        let gather = Gather {
+            sketch: self.sketch,
+            max_depth: self.max_depth,
+            as_of,
+            ages: self.ages.clone(),
+        };
+        let delegate = state.config().get_extension::<Delegate>();
         let runs = match delegate.and_then(|it| it.0(&plan, &gather)) {
             Some(cells) => gather::receive(cells, &context).await?,
-            None => gather.runs(plan, ages.as_ref(), &context).await?,
+            None => gather.runs(plan, &context).await?,
         };
         let (ctx, [index_runs, age_runs]) = (SessionContext::new_with_state(state), runs);
         let table = |shape: Shape, runs| {
