@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use futures::TryStreamExt;
 use metafusion_ldiskfs::{Buffer, Device, FileDevice, Filesystem, IoMode};
 
 use crate::Result;
@@ -40,4 +41,10 @@ pub fn read(mdts: &[PathBuf], threads: usize, request: usize, direct: bool) -> R
             .into_iter()
             .try_for_each(|reader| Ok(reader.join().map_err(|_| "a reader panicked")??))
     })
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn list(url: &str) -> Result<()> {
+    let (bucket, prefix) = metafusion::extension::object_store(url, &Default::default())?;
+    Ok(bucket.list(Some(&prefix.into())).try_for_each(async |_| Ok(())).await?)
 }

@@ -71,6 +71,8 @@ enum Command {
         direct: bool,
         mdts: Vec<PathBuf>,
     },
+    /// List a bucket, and do nothing with its objects
+    BareBucket { url: String },
     /// Run SQL through the library, and drop the batches
     Library {
         #[arg(long)]
@@ -100,6 +102,7 @@ fn main() -> Result<()> {
         Command::Bare { threads, request, direct, mdts } => {
             bare::read(&mdts, threads, request, direct)
         }
+        Command::BareBucket { url } => bare::list(&url),
         Command::Library { threads, statements } => library::run(threads, &statements),
     }
 }

@@ -1,4 +1,4 @@
-//! The jobs on listings, directories and GUFI indexes.
+//! The jobs on listings, directories, buckets and GUFI indexes.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -17,6 +17,9 @@ pub struct Settings {
     /// A GUFI index, to list beside gufi_query
     #[arg(long)]
     gufi: Option<PathBuf>,
+    /// A bucket's URL, to list beside a bare listing of it
+    #[arg(long)]
+    bucket: Option<String>,
     #[arg(long, default_value = "duckdb")]
     duckdb: PathBuf,
     #[arg(long, default_value = "gufi_query")]
@@ -75,6 +78,11 @@ pub fn run(settings: &Settings) -> Result<()> {
         let mut peer = Command::new("find");
         peer.arg(dir).args(["-printf", r"%y,%m,%U,%G,%s,%A@,%C@,%T@,%p\n"]);
         time("list a directory; `find -printf`", &["--dir", &dir.to_string_lossy()], LISTED, peer)?;
+    }
+    if let Some(url) = &settings.bucket {
+        let mut bare = Command::new(std::env::current_exe()?);
+        bare.args(["bare-bucket", url]);
+        time("list a bucket; a bare listing", &["--bucket", url], LISTED, bare)?;
     }
     if let Some(index) = &settings.gufi {
         let mut peer = Command::new(&settings.gufi_query);

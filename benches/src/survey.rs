@@ -76,8 +76,13 @@ const FUNCTIONS: [&str; 14] = [
     "sketch_rank(dd_sketch(size), 4096), sketch_quantile(kll_sketch(mtime), 0.9)",
 ];
 
+/// Makes a copy of the store, all of whose tags are out of date.
+const COPY: &str = r#"cp -al store out/copy
+    printf '[[rule]]\ntag = "data"\nglob = "*.dat"\n' > out/rules.toml
+    m snapshot rules out/copy out/rules.toml"#;
+
 /// `out` is removed before each run.
-const COMMANDS: [(Input, &str); 15] = [
+const COMMANDS: [(Input, &str); 18] = [
     (Mdts, "find --mdt $mdts -ls"),
     (Mdts, "du --mdt $mdts --depth 3 --by user"),
     (Mdts, "report --mdt $mdts -o out/a.html"),
@@ -93,6 +98,9 @@ const COMMANDS: [(Input, &str); 15] = [
     (Store, "snapshot backup store out"),
     (Store, "snapshot restore store 1"),
     (Store, "publish store --all --visible-to public -o out"),
+    (Store, "snapshot list store"),
+    (Store, "snapshot retag out/copy"),
+    (Store, "snapshot expire out/copy --keep 1"),
 ];
 
 struct Site {
@@ -118,8 +126,12 @@ impl Site {
             MDTS="['${{mdts// /\',\'}}']" OSTS="['${{osts// /\',\'}}']""#
         );
         let site = Self { scratch, prelude };
-        let made = site.contender(SETUP).command.output()?;
-        if made.status.success() { Ok(site) } else { Err(String::from_utf8(made.stderr)?.into()) }
+        site.prepare(SETUP).map(|()| site)
+    }
+
+    fn prepare(&self, script: &str) -> Result<()> {
+        let made = self.contender(script).command.output()?;
+        if made.status.success() { Ok(()) } else { Err(String::from_utf8(made.stderr)?.into()) }
     }
 
     fn contender(&self, script: &str) -> Contender {
@@ -132,7 +144,8 @@ impl Site {
         let out = self.scratch.path().join("out");
         let empty = |_| {
             let _ = std::fs::remove_dir_all(&out);
-            Ok(std::fs::create_dir(&out)?)
+            std::fs::create_dir(&out)?;
+            if script.contains("out/copy") { self.prepare(COPY) } else { Ok(()) }
         };
         Ok(compare(&mut [self.contender(script)], runs.into(), empty)?[0])
     }

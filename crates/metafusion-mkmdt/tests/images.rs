@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow_cast::display::array_value_to_string;
 use arrow_schema::DataType;
 use metafusion_lustre::{
-    Access, Mdts, NoFilter, Options, Relation, Scan, Skip, Step, Table, Worker,
+    Access, Changelog, Error, Mdts, NoFilter, Options, Relation, Scan, Skip, Step, Table, Worker,
 };
 use metafusion_mkmdt::{Recipe, Shape, check, generate};
 use metafusion_schema::text::unescape;
@@ -175,4 +175,25 @@ fn the_reader_agrees_with_libext2fs_on_what_mke2fs_can_turn_on() {
             assert!(check(&image).unwrap() > 1500, "{options}");
         }
     }
+}
+
+#[test]
+fn only_the_oldest_log_of_a_changelog_may_be_missing() {
+    let folder = tempfile::tempdir().unwrap();
+    let recipe =
+        Recipe { changes: Some(65_000), no_truth: true, ..recipe(Shape::Flat, 72_000, 1, false) };
+    let images = generate(folder.path(), &recipe).unwrap();
+    let count = || {
+        let logs = Changelog::open(&images, &Options::default(), &(0..u64::MAX), &[0])?;
+        logs.into_iter().flatten().map(|rows| Ok(rows?.num_rows())).sum::<Result<usize, Error>>()
+    };
+    let all = count().unwrap();
+    let unlink = |log| {
+        run(Command::new("debugfs").args(["-wR", &format!("unlink O/1/{log}")]).arg(&images[0]))
+    };
+    unlink("d2/2");
+    // A log has room for 64,767 records.
+    assert_eq!(count().unwrap(), all - 64_767);
+    unlink("d3/3");
+    assert!(count().unwrap_err().to_string().contains("a log that its catalogue names is missing"));
 }

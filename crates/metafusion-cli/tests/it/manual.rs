@@ -1,6 +1,7 @@
 //! Runs every example of the README and the manual, in a folder that stands for a site.
 //!
-//! Left out are the commands of other programs, and the pages on building and measuring this one.
+//! Left out are the commands of other programs. `.ci/check_measuring.py` runs the pages on building
+//! and measuring this one.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};

@@ -213,3 +213,16 @@ print(rows.count_rows(c.field('size').is_null()), rows.count_rows(c.field('size'
 os._exit(0)""#;
     assert_eq!(succeeded(Folder::new().run(script)), "1 2\n");
 }
+
+#[test]
+fn spills_have_no_cap_of_their_own() {
+    let sql = "SELECT value FROM information_schema.df_settings WHERE name LIKE '%max_temp_directory_size'";
+    let cap = succeeded(Folder::new().run(&format!("m --format csv -c \"{sql}\" | tail -1")));
+    assert!(cap.trim_end().trim_end_matches('G').parse::<u64>().unwrap() > 1 << 30, "{cap}");
+}
+
+#[test]
+fn listings_that_overlap_are_told_of() {
+    let script = "mkdir in; echo 1,/a | tee in/a.csv > in/b.csv; m snapshot create store --listing in --layout size,path";
+    Folder::new().warns(script, "rows that repeat a path, and are all kept: 1");
+}
