@@ -116,7 +116,8 @@ impl Arguments {
         let least = subject.top_depth();
         let most = least + usize::from(self.depth.unwrap_or(self.by.is_none().into()));
         let owner = self.by.map(|by| {
-            let choices = [["uid", "user_name"], ["gid", "group_name"], ["projid"; 2]][by as usize];
+            let choices =
+                [Owners::Users.columns(), Owners::Groups.columns(), ["projid"; 2]][by as usize];
             choices
                 .into_iter()
                 .find(|it| subject.knows(it))

@@ -107,10 +107,9 @@ impl Command {
         let mut last_rules = None;
         loop {
             if let Self::Refresh { store, rules: Some(file), .. } = &self {
-                let (store, rules) = (store.clone(), Rules::read(file));
-                let is_first = last_rules.is_none();
-                let state = Some(rules.as_ref().cloned().map_err(ToString::to_string));
-                if std::mem::replace(&mut last_rules, state) != last_rules {
+                let (is_first, text) = (last_rules.is_none(), Some(std::fs::read(file).ok()));
+                if std::mem::replace(&mut last_rules, text) != last_rules {
+                    let (store, rules) = (store.clone(), Rules::read(file));
                     let set = async move |ctx| {
                         Ok(Store::open(&ctx, &store)?.set_rules(&rules?).await.map(drop)?)
                     };

@@ -47,14 +47,6 @@ pub fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
-/// What to call an owner, and the columns of its id and its name.
-fn columns_of(owners: Owners) -> [&'static str; 3] {
-    match owners {
-        Owners::Users => ["user", "uid", "user_name"],
-        Owners::Groups => ["group", "gid", "group_name"],
-    }
-}
-
 fn text(path: &Path) -> String {
     escape(path.as_os_str().as_bytes()).into()
 }
@@ -156,7 +148,8 @@ impl Subject {
 
     /// The SQL that picks one owner's files: by name where the source has names, or else by id.
     pub fn owned_by(&self, owners: Owners, name: &str) -> Result<String, String> {
-        let [noun, id, names] = columns_of(owners);
+        let [id, names] = owners.columns();
+        let noun = names.trim_end_matches("_name");
         if self.knows(names) && !(self.knows(id) && name.parse::<u32>().is_ok()) {
             return Ok(format!("{names} = {}", quoted(name)));
         }

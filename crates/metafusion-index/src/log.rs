@@ -278,7 +278,7 @@ impl Storage {
         let properties = [
             // By default Delta's writers delete the log, and so the history, after 30 days.
             ("delta.enableExpiredLogCleanup", "false"),
-            // Spark opens no older version. Checkpoints list every file that was removed since.
+            // Spark opens no version older than this. Checkpoints list each file removed since.
             ("delta.deletedFileRetentionDuration", "interval 35 days"),
         ];
         let metadata = new_metadata(&schema, [""; 0], properties).map_err(|it| self.failure(it))?;

@@ -13,7 +13,7 @@ enum Storage {
     Huge(MmapMut),
 }
 
-/// Bytes at an address that suits direct reads.
+/// Bytes that are read. Those of [`Buffer::new`] are at an address that suits direct reads.
 #[derive(Debug)]
 pub struct Buffer {
     storage: Storage,

@@ -129,12 +129,6 @@ impl Superblock {
         self.incompat & INCOMPAT_RECOVER != 0
     }
 
-    /// Whether a slot that the bitmap marks as used may be that of a file that is being created. The
-    /// kernel sets the bit first.
-    pub fn may_be_unwritten(&self, inode: &[u8]) -> bool {
-        self.needs_recovery() && inode.iter().all(|&byte| byte == 0)
-    }
-
     /// Whether directory entries can carry FIDs.
     #[inline]
     pub fn has_dirdata(&self) -> bool {

@@ -190,20 +190,24 @@ fn a_log_that_moves_is_followed() {
 #[test]
 fn the_log_of_an_earlier_format_is_no_damage() {
     let mut rng = fastrand::Rng::with_seed(11);
-    let lines = writes(&["-b 3010-3012"; 4]);
-    let mut earlier = Workshop::new(KINDS[0].0).log("", &lines, &mut rng);
-    for commit in headers(&earlier).into_iter().skip(1).step_by(2) {
-        earlier[commit + 48..][..8].copy_from_slice(&1_000_000_000_u64.to_be_bytes());
+    // In the second, the old log seems to go on, and its commit is far away.
+    for (old, new) in
+        [(&["-b 3010-3012"; 4][..], &["-b 3000"; 3][..]), (&["-b 3050-3649"], &["-b 3000"])]
+    {
+        let earlier = Workshop::new(KINDS[0].0).log("", &writes(old), &mut rng);
+        let workshop = Workshop::new(KINDS[0].0);
+        let mut image = workshop.log("", &writes(new), &mut rng);
+        let (end, own) = (headers(&image).pop().unwrap() + BLOCK, headers(&image).len());
+        for at in headers(&earlier).into_iter().filter(|&at| at >= end) {
+            let header = &mut image[at..][..BLOCK];
+            header.copy_from_slice(&earlier[at..][..BLOCK]);
+            header[48..56].copy_from_slice(&1_000_000_000_u64.to_be_bytes());
+            header[11] += 2 * u8::from(old.len() == 1);
+        }
+        assert!(headers(&image).len() > own + 1);
+        workshop.replace(&image);
+        assert!(playground(&open(&image).unwrap().1).unwrap() == workshop.recover());
     }
-    let workshop = Workshop::new(KINDS[0].0);
-    let mut image = workshop.log("", &writes(&["-b 3000", "-b 3001", "-b 3002"]), &mut rng);
-    let end = headers(&image)[5] + BLOCK;
-    for header in headers(&earlier).into_iter().filter(|&at| at >= end) {
-        image[header..][..BLOCK].copy_from_slice(&earlier[header..][..BLOCK]);
-    }
-    assert!(headers(&image).len() > 8);
-    workshop.replace(&image);
-    assert!(playground(&open(&image).unwrap().1).unwrap() == workshop.recover());
 }
 
 #[test]

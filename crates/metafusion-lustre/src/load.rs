@@ -176,20 +176,15 @@ impl Mdts {
         keep: Keep,
         visit: impl Fn(&Records) -> Result<()> + Sync,
     ) -> Result<()> {
-        self.search_until(needs, keep, |records| visit(records).map(ControlFlow::Continue))
+        self.search_among(
+            |_| true,
+            needs,
+            keep,
+            |records| visit(records).map(ControlFlow::Continue),
+        )
     }
 
-    /// Like [`Self::search`], but stops soon after a `Break`.
-    pub(crate) fn search_until(
-        &self,
-        needs: Needs,
-        keep: Keep,
-        visit: impl Fn(&mut Records) -> Result<ControlFlow<()>> + Sync,
-    ) -> Result<()> {
-        self.search_among(|_| true, needs, keep, visit)
-    }
-
-    /// Like [`Self::search_until`], on some of the MDTs.
+    /// Like [`Self::search`], on some of the MDTs. It stops soon after a `Break`.
     pub(crate) fn search_among(
         &self,
         is_wanted: fn(&Volume) -> bool,

@@ -21,6 +21,16 @@ pub enum Part {
     Directory(String),
 }
 
+impl Part {
+    /// The path below which rows may be missing, if that is known. The root's is empty.
+    pub fn directory(&self) -> Option<&str> {
+        match self {
+            Self::Inode(_) => None,
+            Self::Directory(path) => Some(path.rsplit_once('/').unwrap_or_default().0),
+        }
+    }
+}
+
 /// Something that a query passed over.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unreadable {

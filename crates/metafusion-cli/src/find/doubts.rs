@@ -6,7 +6,7 @@ use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
-use metafusion::{Monitor, Part};
+use metafusion::Monitor;
 
 use crate::output::counted;
 use crate::{Error, Result};
@@ -73,13 +73,8 @@ pub fn was_read(monitor: Monitor) -> ScalarUDF {
     let test = move |arguments: &[ColumnarValue]| {
         let paths = cast(&ColumnarValue::values_to_arrays(arguments)?[0], &DataType::Utf8)?;
         let report = monitor.report();
-        let directory = |it: &Part| match it {
-            Part::Directory(path) => Some(path.rsplit_once('/')?.0.to_owned()),
-            // Nothing says which directory it is in.
-            Part::Inode(_) => None,
-        };
         let missed: Option<std::collections::HashSet<_>> =
-            report.unreadable.iter().map(|it| directory(&it.part)).collect();
+            report.unreadable.iter().map(|it| it.part.directory()).collect();
         let missed = missed.filter(|_| report.unreadable_count == report.unreadable.len() as u64);
         let was_read =
             |path: &str| missed.as_ref().is_some_and(|it| !it.contains(path.trim_end_matches('/')));

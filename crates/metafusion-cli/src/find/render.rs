@@ -168,11 +168,8 @@ impl<'a> Rows<'a> {
                 out.extend_from_slice(&unescape(self.text("target", row).unwrap_or_default()))
             }
             Field::User | Field::Group => {
-                let (owners, [ids, names]) = if field == Field::User {
-                    (Owners::Users, ["uid", "user_name"])
-                } else {
-                    (Owners::Groups, ["gid", "group_name"])
-                };
+                let owners = if field == Field::User { Owners::Users } else { Owners::Groups };
+                let [ids, names] = owners.columns();
                 match self
                     .text(names, row)
                     .map(Into::into)

@@ -4,6 +4,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use datafusion::dataframe::DataFrameWriteOptions;
 use datafusion::execution::options::ParquetReadOptions;
 use datafusion::prelude::{DataFrame, SessionContext};
+use metafusion::extension::Owners;
 use metafusion_index::{Store, Version, growth};
 use serde_json::{Value, json};
 
@@ -61,7 +62,9 @@ pub async fn gather(ctx: &SessionContext, subject: &Subject) -> Result<Value> {
             "SELECT {name} AS name, {TOTALS} FROM {from} WHERE {key} IS NOT NULL GROUP BY {key} ORDER BY 2 DESC NULLS LAST, 1 LIMIT {ROWS}"
         )
     };
-    for (part, id, names) in [("users", "uid", "user_name"), ("groups", "gid", "group_name")] {
+    for (part, [id, names]) in
+        [("users", Owners::Users.columns()), ("groups", Owners::Groups.columns())]
+    {
         queries.push((
             part,
             match subject.knows(names) {

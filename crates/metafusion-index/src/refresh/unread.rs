@@ -17,12 +17,10 @@ impl Unread {
     pub async fn find(storage: &Storage, base: &Version, report: &Report) -> Result<Self> {
         let (mut paths, mut inodes) = (HashSet::new(), HashSet::new());
         for unreadable in &report.unreadable {
-            match &unreadable.part {
-                Part::Directory(path) => {
-                    paths.insert(path.rsplit_once('/').unwrap_or_default().0.into())
-                }
-                Part::Inode(number) => inodes.insert(i64::from(*number)),
-            };
+            paths.extend(unreadable.part.directory().map(String::from));
+            if let Part::Inode(number) = unreadable.part {
+                inodes.insert(i64::from(number));
+            }
         }
         let has_inodes = !inodes.is_empty() && base.layout.schema()?.index_of("ino").is_ok();
         // Nothing says where these were.

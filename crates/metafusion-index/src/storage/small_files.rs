@@ -1,7 +1,6 @@
 //! Reads a small Parquet file in one request. Its footer, the columns that a filter tests and the
 //! others would take one each, in turn.
 
-use std::io::Cursor;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,8 +10,8 @@ use datafusion::datasource::physical_plan::ParquetFileReaderFactory;
 use datafusion::datasource::physical_plan::parquet::DefaultParquetFileReaderFactory;
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
 use datafusion::parquet::arrow::async_reader::AsyncFileReader;
-use datafusion::parquet::errors::Result;
-use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::parquet::errors::{ParquetError, Result};
+use datafusion::parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -40,36 +39,58 @@ impl ParquetFileReaderFactory for Readers {
         footer_bytes: Option<usize>,
         metrics: &ExecutionPlanMetricsSet,
     ) -> datafusion::error::Result<Reader> {
-        let unread = Some(file.object_meta.size).filter(|&bytes| bytes <= MAX_BYTES);
+        let len = file.object_meta.size;
         let reader = self.0.create_reader(partition, file, footer_bytes, metrics)?;
-        Ok(if unread.is_some() { Box::new(SmallFile { reader, unread }) } else { reader })
+        Ok(if len <= MAX_BYTES { Box::new(SmallFile { reader, len, bytes: None }) } else { reader })
     }
 }
 
 struct SmallFile {
     reader: Reader,
-    /// Its length, until it is in memory.
-    unread: Option<u64>,
+    len: u64,
+    bytes: Option<Bytes>,
 }
 
 impl SmallFile {
-    async fn in_memory(&mut self) -> Result<&mut Reader> {
-        if let Some(len) = self.unread.take() {
-            self.reader = Box::new(Cursor::new(self.reader.get_bytes(0..len).await?));
-        }
-        Ok(&mut self.reader)
+    async fn bytes(&mut self) -> Result<&Bytes> {
+        let bytes = match self.bytes.take() {
+            Some(bytes) => bytes,
+            None => self.reader.get_bytes(0..self.len).await?,
+        };
+        Ok(self.bytes.insert(bytes))
     }
 }
 
 impl AsyncFileReader for SmallFile {
     fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, Result<Bytes>> {
-        async { self.in_memory().await?.get_bytes(range).await }.boxed()
+        async move {
+            let bytes = self.bytes().await?;
+            let part = bytes.get(range.start as usize..range.end as usize);
+            let outside = || ParquetError::EOF("a column lies outside its file".into());
+            Ok(bytes.slice_ref(part.ok_or_else(outside)?))
+        }
+        .boxed()
     }
 
+    /// A store's files have no page index.
     fn get_metadata<'a>(
         &'a mut self,
-        options: Option<&'a ArrowReaderOptions>,
+        _: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>>> {
-        async move { self.in_memory().await?.get_metadata(options).await }.boxed()
+        async { Ok(ParquetMetaDataReader::new().parse_and_finish(self.bytes().await?)?.into()) }
+            .boxed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_range_from_a_damaged_footer_is_an_error() {
+        let reader = Box::new(std::io::Cursor::new(b"PAR1"));
+        let mut file = SmallFile { reader, len: 4, bytes: None };
+        assert_eq!(file.get_bytes(1..3).await.unwrap(), "AR");
+        assert!(file.get_bytes(1..1 << 50).await.is_err());
     }
 }

@@ -8,9 +8,9 @@ mod make;
 use std::collections::{BTreeMap, HashSet};
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::runtime::SpawnedTask;
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use metafusion::extension::spawn;
 use serde::{Deserialize, Serialize};
 
 pub use self::build::Builder;
@@ -97,14 +97,25 @@ impl Storage {
         if let [branch] = branches {
             return self.children(branch).await;
         }
-        // Parsing them takes longer than reading, so each has a task.
+        // Parsing them takes longer than reading.
+        let list = |storage: Self, branch: Node| async move { storage.children(&branch).await };
+        self.in_tasks(branches.to_vec(), IN_FLIGHT, list).try_concat().await
+    }
+
+    /// What `work` gives for each item in turn. A few are done `ahead`, on other threads.
+    fn in_tasks<
+        I: Send + 'static,
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    >(
+        &self,
+        items: Vec<I>,
+        ahead: usize,
+        work: fn(Self, I) -> F,
+    ) -> BoxStream<'static, Result<T>> {
         let storage = self.clone();
-        let list = move |branch: Node| {
-            let storage = storage.clone();
-            let task = SpawnedTask::spawn(async move { storage.children(&branch).await });
-            async move { task.join_unwind().await? }
-        };
-        futures::stream::iter(branches.to_vec()).map(list).buffered(IN_FLIGHT).try_concat().await
+        let start = move |item| spawn(work(storage.clone(), item)).map(|outcome| outcome?);
+        futures::stream::iter(items).map(start).buffered(ahead).boxed()
     }
 
     /// The root, and level by level the nodes that `choose` keeps among the children of those kept.
@@ -183,13 +194,7 @@ impl Storage {
 
     /// The rows of each object in turn. A few are read ahead, on other threads.
     pub fn rows_of(&self, objects: Vec<Object>) -> BoxStream<'static, Result<RecordBatch>> {
-        let storage = self.clone();
-        let read = move |object: Object| {
-            let storage = storage.clone();
-            let task = SpawnedTask::spawn(async move { storage.rows(&object).await });
-            async move { task.join_unwind().await? }
-        };
-        futures::stream::iter(objects).map(read).buffered(2).boxed()
+        self.in_tasks(objects, 2, |storage, object| async move { storage.rows(&object).await })
     }
 }
 

@@ -27,6 +27,7 @@ struct Transaction {
     revoked: Vec<u64>,
     /// The block after its commit.
     end: u32,
+    time: u64,
 }
 
 enum Outcome {
@@ -117,16 +118,20 @@ impl Log {
         head: &mut Position,
         blocks: &mut BTreeMap<u64, Logged>,
     ) -> Result<()> {
-        let mut is_second_look = false;
+        // The clock may have been ahead when the file system was made.
+        let (mut is_second_look, mut earliest) = (false, self.made_at);
         loop {
             match self.transaction(disk, *head)? {
-                Outcome::Whole(Transaction { copies, revoked, end }) => {
+                Outcome::Whole(Transaction { copies, revoked, end, time }) => {
+                    earliest = earliest.min(time);
                     blocks.extend(copies);
                     revoked.iter().for_each(|block| _ = blocks.remove(block));
                     *head = Position { block: end, sequence: head.sequence.wrapping_add(1) };
                     is_second_look = false;
                 }
-                Outcome::Unfinished(block) if !self.goes_on(disk, block, head.sequence)? => {
+                Outcome::Unfinished(block)
+                    if !self.goes_on(disk, block, head.sequence, earliest)? =>
+                {
                     return Ok(());
                 }
                 // A server may have finished it meanwhile.
@@ -156,6 +161,7 @@ impl Log {
                     }
                     return Ok(Outcome::Whole(Transaction {
                         end: self.advance(at, 1),
+                        time: format::commit_time(&block),
                         ..transaction
                     }));
                 }
@@ -186,30 +192,33 @@ impl Log {
     }
 
     /// Whether the log shows, soon after `block`, that transaction `sequence` was committed.
-    /// Recovery would take damage for the end of the log, and lose the rest in silence.
-    fn goes_on(&self, disk: &RawDisk, block: u32, sequence: u32) -> Result<bool> {
+    /// Recovery would take damage for the end of the log, and lose the rest in silence. A commit from
+    /// before `earliest` shows that the log has never come this far.
+    fn goes_on(&self, disk: &RawDisk, block: u32, sequence: u32, earliest: u64) -> Result<bool> {
         let shows_commit = |(kind, found): (u32, u32)| {
             found == sequence.wrapping_add(1)
                 || (kind, found) == (COMMIT, sequence) && !self.format.commits_early()
         };
         // No descriptor has more tags, so no two headers are further apart.
-        let mut left = (self.block_size / 8 + 2).min(self.format.ring.len() - 1) as u32;
-        let (mut at, mut has_begun_next) = (self.advance(block, 1), false);
-        while left > 0 {
+        let reach = self.block_size / 8 + 2;
+        let (mut seen, mut end, mut has_begun_next) = (1, 1 + reach, false);
+        while seen < end.min(self.format.ring.len()) {
+            let at = self.advance(block, seen as u32);
             let (offset, run) = self.offset_of(at);
-            let count = left.min(self.format.ring.end - at).min(run as u32);
-            let blocks = disk.read_new(offset, count as usize * self.block_size)?;
-            for block in blocks.chunks(self.block_size) {
+            let left = (end.min(self.format.ring.len()) - seen) as u32;
+            let count = left.min(self.format.ring.end - at).min(run as u32) as usize;
+            for block in disk.read_new(offset, count * self.block_size)?.chunks(self.block_size) {
+                seen += 1;
                 match format::header(block) {
-                    // The log has never come this far, so what led here is as old.
-                    Some((COMMIT, _)) if format::commit_time(block) < self.made_at => {
-                        return Ok(false);
-                    }
+                    Some((COMMIT, _)) if format::commit_time(block) < earliest => return Ok(false),
                     Some(header @ (COMMIT, _)) if shows_commit(header) => return Ok(true),
-                    other => has_begun_next |= other.is_some_and(shows_commit),
+                    // Only its commit tells its age.
+                    Some(header) if shows_commit(header) => {
+                        (has_begun_next, end) = (true, seen + reach)
+                    }
+                    _ => {}
                 }
             }
-            (left, at) = (left - count, self.advance(at, count));
         }
         Ok(has_begun_next)
     }

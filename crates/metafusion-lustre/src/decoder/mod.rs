@@ -269,9 +269,6 @@ impl Decoder {
             }
             Stop::LacksNames => self.lacking_names.get_or_insert_default().push(at),
             Stop::IsMaster => self.masters.get_or_insert_default().push(at),
-            Stop::Device(_) if mdt.fs.superblock().may_be_unwritten(raw) => {
-                self.tally[Counter::Internal] += 1;
-            }
             Stop::Device(cause) => {
                 mdt.salvage::<()>(at.inode, Err(cause))?;
                 self.tally[Counter::Damaged] += 1;

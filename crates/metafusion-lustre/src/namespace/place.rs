@@ -35,7 +35,8 @@ pub struct Rent {
     has_read_all: bool,
     /// To other servers.
     questions: u32,
-    has_asked_all: bool,
+    /// Whether a scan will pass every inode, and has yet to ask for all.
+    may_ask_all: bool,
 }
 
 /// A directory that some names are in.
@@ -122,12 +123,17 @@ impl Mdts {
         outcome.or_else(|error| if matches!(error, Error::Caller(_)) { Ok(()) } else { Err(error) })
     }
 
+    /// Notes that a scan will pass every inode.
+    pub(crate) fn expect_whole_scan(&self) {
+        self.namespace.rent.lock().may_ask_all = true;
+    }
+
     /// Finds the way up from each inode here that has a name on another MDT. Every path that leaves
     /// this server does so at one of those, so the rest of the scan waits for no other.
     fn ask_for_all_if_due(&self, table: &RwLock<DirectoryTable>) -> Result<()> {
         let lookups = {
             let mut rent = self.namespace.rent.lock();
-            if rent.questions < FEW_QUESTIONS || std::mem::replace(&mut rent.has_asked_all, true) {
+            if rent.questions < FEW_QUESTIONS || !std::mem::take(&mut rent.may_ask_all) {
                 return Ok(());
             }
             rent.lookups
@@ -140,6 +146,10 @@ impl Mdts {
                 records.names.iter().map(|name| table.node(name.parent)).collect()
             };
             self.follow_all(table, &nodes)?;
+            // It has been given up, for want of memory.
+            if !std::ptr::eq(table, &**self.namespace.directories.lock()) {
+                break;
+            }
         }
         // They say nothing of how many the scan will go on to need.
         self.namespace.rent.lock().lookups = lookups;

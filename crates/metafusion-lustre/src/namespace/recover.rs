@@ -173,12 +173,14 @@ impl<'a> Search<'a> {
     fn sweep(&mut self) -> Result<()> {
         let (mdts, early) = (self.mdts, self.for_peers(has_remote_name));
         let mut names = std::thread::scope(|scope| {
-            let asking = (!early.is_empty()).then(|| scope.spawn(|| mdts.remote_names(&early)));
+            let ask = || mdts.remote_names(&early);
+            let start = || std::thread::Builder::new().spawn_scoped(scope, ask).ok();
+            let asking = (!early.is_empty()).then(start).flatten();
             self.run(None)?;
             if self.agents.is_none() && !self.incomplete().is_empty() && self.find_agents()? {
                 self.run(None)?;
             }
-            asking.map_or(Ok(Vec::new()), joined)
+            asking.map_or_else(ask, joined)
         })?;
         names.extend(mdts.remote_names(&self.for_peers(|inode| !has_remote_name(inode)))?);
         let incomplete = self.incomplete().into_iter();

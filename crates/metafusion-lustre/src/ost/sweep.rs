@@ -50,7 +50,6 @@ impl Sweep {
                     visit(&inode, own_id(ost, &inode, &mut scratch));
                 }
                 Ok(_) => {}
-                Err(_) if ost.fs.superblock().may_be_unwritten(raw) => {}
                 Err(cause) => _ = settle(number, Err(cause.into()))?,
             }
         }

@@ -108,13 +108,17 @@ impl<P: Predicate> Scan<P> {
         mdts.monitor().add_progress(Progress { done: 0, total });
         let needs = relation.needs(&projection);
         let asks_osts = mdts.osts.is_some() && needs.any(Needs::GLIMPSE);
+        let is_whole = matches!(queue, Queue::Groups(_))
+            && access.devices.is_none()
+            && access.inodes.is_none();
+        if is_whole {
+            mdts.expect_whole_scan();
+        }
         Arc::new(Self {
             slots: relation.slots(),
             needs: if asks_osts { needs | Needs::FOR_GLIMPSE } else { needs },
             batch_rows: batch_rows.max(1),
-            is_whole: matches!(queue, Queue::Groups(_))
-                && access.devices.is_none()
-                && access.inodes.is_none(),
+            is_whole,
             queue: Mutex::new(queue),
             leftovers: Mutex::default(),
             mdts,

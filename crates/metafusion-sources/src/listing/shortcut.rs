@@ -13,6 +13,7 @@ use crate::text::last_digits;
 
 /// So many rows stay in the core's nearest cache.
 const ROWS_AT_ONCE: usize = 32;
+const ROWS_ALONE: usize = 8;
 
 #[derive(Clone, Copy)]
 enum Step {
@@ -78,8 +79,9 @@ impl Shortcut {
     /// Adds the plain records from `start` on, and gives their end.
     #[inline(never)]
     pub fn add(&mut self, bytes: &[u8], mut start: usize, builder: &mut FilesBuilder) -> usize {
-        // A file with no plain records asks again after each, so it must cost little to find none.
-        if self.add_some(bytes, &mut start, &mut [FileRow::default()], builder) {
+        // It is asked again after each record that is not plain, so it must cost little to meet one.
+        let mut first = [FileRow::default()];
+        if (0..ROWS_ALONE).all(|_| self.add_some(bytes, &mut start, &mut first, builder)) {
             let mut rows = [FileRow::default(); ROWS_AT_ONCE];
             while self.add_some(bytes, &mut start, &mut rows, builder) {}
         }

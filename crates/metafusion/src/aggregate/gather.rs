@@ -59,10 +59,15 @@ impl Gather {
         Ok(Box::pin(RecordBatchStreamAdapter::new(Self::schema(), cells)))
     }
 
+    /// The index, and the ages if they are wanted.
+    pub(super) fn shapes(&self) -> (Shape, Option<Shape>) {
+        let ages = self.ages.clone().map(|bands| Shape::Ages(bands, self.as_of));
+        (Shape::index(self.sketch, self.as_of), ages)
+    }
+
     /// The runs of the index, and those of the ages.
     pub(super) async fn runs(&self, files: Plan, context: &Arc<TaskContext>) -> Result<[Runs; 2]> {
-        let (index, mut partitions) = (Shape::index(self.sketch, self.as_of), JoinSet::new());
-        let ages = self.ages.clone().map(|bands| Shape::Ages(bands, self.as_of));
+        let ((index, ages), mut partitions) = (self.shapes(), JoinSet::new());
         for batches in execute_stream_partitioned(files, Arc::clone(context))? {
             let collector = Collector::new(self.max_depth, &index, ages.as_ref());
             partitions.spawn(stream::gather(collector, batches, Arc::clone(context)));
@@ -71,7 +76,7 @@ impl Gather {
     }
 }
 
-/// Makes runs of sorted cells.
+/// Makes runs of what [`Gather::cells`] gave, in which the index comes before the ages.
 pub async fn receive(cells: Plan, context: &Arc<TaskContext>) -> Result<[Runs; 2]> {
     let mut partitions = JoinSet::new();
     for cells in execute_stream_partitioned(cells, Arc::clone(context))? {

@@ -106,8 +106,6 @@ impl Aggregate {
         let (state, context) = (files.clone().into_parts().0, Arc::new(files.task_ctx()));
         let as_of =
             self.as_of.unwrap_or_else(|| Settings::of(state.config_options()).reference_time());
-        let index = Shape::index(self.sketch, as_of);
-        let ages = self.ages.clone().map(|bands| Shape::Ages(bands, as_of));
         let plan = collect::input(files)?.create_physical_plan().await?;
         let gather = Gather {
             sketch: self.sketch,
@@ -126,6 +124,7 @@ impl Aggregate {
             let merged = Arc::new(Merged { schema: Arc::clone(&schema), shape, runs });
             ctx.read_table(Arc::new(StreamingTable::try_new(schema, vec![merged])?))
         };
+        let (index, ages) = gather.shapes();
         Ok(Aggregated {
             index: table(index, index_runs)?,
             ages: ages.map(|shape| table(shape, age_runs)).transpose()?,

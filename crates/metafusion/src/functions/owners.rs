@@ -25,6 +25,15 @@ type Names = HashMap<(Owners, u32), Option<Arc<str>>>;
 static NAMES: LazyLock<Mutex<Names>> = LazyLock::new(Mutex::default);
 
 impl Owners {
+    /// The columns of `files` with an id and with a name. The function that names an id is called as
+    /// the second is.
+    pub const fn columns(self) -> [&'static str; 2] {
+        match self {
+            Self::Users => ["uid", "user_name"],
+            Self::Groups => ["gid", "group_name"],
+        }
+    }
+
     /// The name of an id, if it has one.
     pub fn name(self, id: i64) -> Option<Arc<str>> {
         let id = id.try_into().ok()?;
@@ -46,8 +55,8 @@ impl Owners {
 }
 
 pub fn functions() -> [ScalarUDF; 2] {
-    [("user_name", Owners::Users), ("group_name", Owners::Groups)].map(|(name, owners)| {
-        function(name, &[DataType::Int64], DataType::Utf8, move |arguments| {
+    [Owners::Users, Owners::Groups].map(|owners| {
+        function(owners.columns()[1], &[DataType::Int64], DataType::Utf8, move |arguments| {
             let ids = ColumnarValue::values_to_arrays(arguments)?.remove(0);
             let names = ids.as_primitive::<Int64Type>().iter().map(|id| owners.name(id?));
             Ok(ColumnarValue::Array(Arc::new(StringArray::from_iter(names))))

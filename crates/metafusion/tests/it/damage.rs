@@ -183,12 +183,11 @@ fn a_path_to_an_inode_that_lost_its_attributes_gets_no_fid() {
 }
 
 #[test]
-fn a_blank_inode_is_damage_unless_the_device_is_mounted() {
+fn a_blank_inode_is_damage_on_a_copy_of_a_mounted_device_too() {
     const NEEDS_RECOVERY: u8 = 0x4;
     let (copy, sql) = (Copy::new(), "SELECT count(*) FROM lustre_files($mdts)");
     copy.write(copy.inode(PLAIN_FILE).1, &[0; 1024]);
-    assert!(copy.session.error(sql).to_string().contains("no file type"));
     copy.write(1024 + 0x60, &[copy.bytes[1024 + 0x60] | NEEDS_RECOVERY]);
     copy.session.column("SET metafusion.journal = false");
-    assert_eq!(copy.session.column(sql), [(demo_truth().len() - 1).to_string()]);
+    assert!(copy.session.error(sql).contains("no file type"));
 }
