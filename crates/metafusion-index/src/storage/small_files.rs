@@ -55,7 +55,11 @@ impl SmallFile {
     async fn bytes(&mut self) -> Result<&Bytes> {
         let bytes = match self.bytes.take() {
             Some(bytes) => bytes,
-            None => self.reader.get_bytes(0..self.len).await?,
+            None => {
+                // For a local file, this is one turn on another thread, and `get_bytes` is two.
+                let whole = std::iter::once(0..self.len).collect();
+                self.reader.get_byte_ranges(whole).await?.pop().unwrap_or_default()
+            }
         };
         Ok(self.bytes.insert(bytes))
     }

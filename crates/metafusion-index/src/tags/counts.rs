@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 /// id is the step from the one before. That is half the size of a map, and several times as quick to read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Vec<u64>", into = "Vec<u64>")]
-pub struct TagCounts(Vec<(u32, u64)>);
+pub struct TagCounts(Vec<u64>);
 
 impl TagCounts {
     pub fn is_empty(&self) -> bool {
@@ -14,11 +14,12 @@ impl TagCounts {
     }
 
     pub fn of(&self, id: u32) -> u64 {
-        self.0.binary_search_by_key(&id, |it| it.0).map_or(0, |at| self.0[at].1)
+        let pairs = self.0.as_chunks().0;
+        pairs.binary_search_by_key(&id.into(), |&[id, _]| id).map_or(0, |at| pairs[at][1])
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (u32, u64)> {
-        self.0.iter().copied()
+        self.0.as_chunks().0.iter().map(|&[id, count]| (id as u32, count))
     }
 }
 
@@ -27,19 +28,19 @@ impl FromIterator<(u32, u64)> for TagCounts {
     fn from_iter<I: IntoIterator<Item = (u32, u64)>>(counts: I) -> Self {
         let mut counts: Vec<_> = counts.into_iter().filter(|it| it.1 > 0).collect();
         counts.sort_unstable();
-        let sum = |same: &[(u32, u64)]| (same[0].0, same.iter().map(|it| it.1).sum());
-        Self(counts.chunk_by(|a, b| a.0 == b.0).map(sum).collect())
+        let sum = |same: &[(u32, u64)]| [same[0].0.into(), same.iter().map(|it| it.1).sum()];
+        Self(counts.chunk_by(|a, b| a.0 == b.0).flat_map(sum).collect())
     }
 }
 
 impl From<Vec<u64>> for TagCounts {
-    fn from(flat: Vec<u64>) -> Self {
+    fn from(mut flat: Vec<u64>) -> Self {
         let mut id = 0_u32;
-        let pair = |&[step, count]: &[u64; 2]| {
-            id = id.wrapping_add(step as u32);
-            (id, count)
-        };
-        Self(flat.as_chunks().0.iter().map(pair).collect())
+        for step in flat.iter_mut().step_by(2) {
+            id = id.wrapping_add(*step as u32);
+            *step = id.into();
+        }
+        Self(flat)
     }
 }
 

@@ -7,7 +7,8 @@
 use std::sync::OnceLock;
 
 use aho_corasick::Anchored;
-use aho_corasick::automaton::{Automaton, StateID};
+use aho_corasick::automaton::Automaton;
+use aho_corasick::dfa::DFA;
 use aho_corasick::nfa::contiguous::NFA;
 use memchr::memmem::Finder;
 use regex::bytes::{Regex, RegexSet, RegexSetBuilder};
@@ -19,9 +20,16 @@ const MAX_SET_BYTES: usize = 64 << 20;
 /// A pattern that looks further back than this many slashes counts as looking anywhere.
 const MAX_REACH: usize = 2;
 
+/// A table of all moves is the quicker, but takes up to a kilobyte for each byte of the clues.
+const MAX_TABULATED_BYTES: usize = 32 << 10;
+
+enum Clues {
+    Table(DFA),
+    Compact(NFA),
+}
+
 pub struct Matcher {
-    automaton: NFA,
-    start: StateID,
+    clues: Clues,
     /// The pattern of each clue.
     owners: Vec<u32>,
     /// The [reach](Pattern::reach) of each pattern that tests only the end of a text.
@@ -36,6 +44,7 @@ pub struct Matcher {
 enum Check {
     Contains(Box<Finder<'static>>),
     EndsWith(Vec<u8>),
+    InName(Vec<[u8; 2]>),
     Regex(Option<Regex>),
 }
 
@@ -44,6 +53,7 @@ impl Check {
         match pattern.plain_text() {
             Some((text, false)) => Self::Contains(Finder::new(text).into_owned().into()),
             Some((text, true)) => Self::EndsWith(text.into()),
+            None if let Some(choices) = pattern.text_in_name() => Self::InName(choices),
             None => Self::Regex(pattern.compile().ok()),
         }
     }
@@ -53,6 +63,11 @@ impl Check {
         match self {
             Self::Contains(finder) => finder.find(text).is_some(),
             Self::EndsWith(end) => text.ends_with(end),
+            Self::InName(choices) => {
+                let name = &text[memchr::memrchr(b'/', text).map_or(0, |at| at + 1)..];
+                let fits = |(&byte, &[a, b]): (&u8, &[u8; 2])| byte == a || byte == b;
+                name.windows(choices.len()).any(|part| part.iter().zip(choices).all(fits))
+            }
             Self::Regex(regex) => regex.as_ref().is_some_and(|it| it.is_match(text)),
         }
     }
@@ -68,12 +83,17 @@ impl Matcher {
             }
             owners.resize(clues.len(), position);
         }
-        let automaton = NFA::builder()
+        let tree = aho_corasick::nfa::noncontiguous::Builder::new()
             .ascii_case_insensitive(true)
             .prefilter(false)
-            .dense_depth(3)
-            .build(clues);
-        let automaton = automaton.map_err(|it| it.to_string())?;
+            .build(&clues);
+        let automaton = tree.and_then(|tree| match clues.iter().map(|it| it.len()).sum() {
+            ..=MAX_TABULATED_BYTES => {
+                DFA::builder().build_from_noncontiguous(&tree).map(Clues::Table)
+            }
+            _ => NFA::builder().dense_depth(3).build_from_noncontiguous(&tree).map(Clues::Compact),
+        });
+        let clues = automaton.map_err(|it| it.to_string())?;
         let set = RegexSetBuilder::new(others.iter().map(|&at| &patterns[at as usize].regex))
             .size_limit(MAX_SET_BYTES)
             .dfa_size_limit(MAX_SET_BYTES / 4)
@@ -82,8 +102,7 @@ impl Matcher {
                 format!("the patterns with no plain text in them are too large together: {cause}")
             })?;
         Ok(Self {
-            start: automaton.start_state(Anchored::No).map_err(|it| it.to_string())?,
-            automaton,
+            clues,
             owners,
             reaches: patterns.iter().map(|it| it.reach().filter(|&it| it <= MAX_REACH)).collect(),
             patterns: patterns.into_iter().map(|it| (it, OnceLock::new())).collect(),
@@ -95,10 +114,23 @@ impl Matcher {
     pub fn visit<'a>(
         &self,
         texts: impl Iterator<Item = Option<&'a str>>,
+        visit: impl FnMut(u32, u32),
+    ) {
+        match &self.clues {
+            Clues::Table(automaton) => self.visit_with(automaton, texts, visit),
+            Clues::Compact(automaton) => self.visit_with(automaton, texts, visit),
+        }
+    }
+
+    fn visit_with<'a>(
+        &self,
+        automaton: &impl Automaton,
+        texts: impl Iterator<Item = Option<&'a str>>,
         mut visit: impl FnMut(u32, u32),
     ) {
+        let start = automaton.start_state(Anchored::No).expect("it was built for that");
         // The state after each length of the last text, and where each pattern's clue first ended.
-        let (mut states, mut seen) = (vec![self.start], Vec::<(usize, u32)>::new());
+        let (mut states, mut seen) = (vec![start], Vec::<(usize, u32)>::new());
         let (mut last, mut is_seen) = (&[][..], vec![false; self.patterns.len()]);
         // For the patterns with a reach, where every clue ended, and the last row that each was run on.
         let (mut near_end, mut tried) = (Vec::<(usize, u32)>::new(), vec![None; is_seen.len()]);
@@ -112,14 +144,10 @@ impl Matcher {
             states.truncate(shared + 1);
             let mut state = states[shared];
             for (end, &byte) in (shared + 1..).zip(&text[shared..]) {
-                state = self.automaton.next_state(Anchored::No, state, byte);
+                state = automaton.next_state(Anchored::No, state, byte);
                 states.push(state);
-                let count = if self.automaton.is_match(state) {
-                    self.automaton.match_len(state)
-                } else {
-                    0
-                };
-                for clue in (0..count).map(|at| self.automaton.match_pattern(state, at)) {
+                let count = if automaton.is_match(state) { automaton.match_len(state) } else { 0 };
+                for clue in (0..count).map(|at| automaton.match_pattern(state, at)) {
                     let pattern = self.owners[clue.as_usize()];
                     if self.reaches[pattern as usize].is_some() {
                         near_end.push((end, pattern));
@@ -167,19 +195,30 @@ mod tests {
             (0..rng.usize(1..most)).map(|_| rng.choice(pieces).copied().unwrap()).collect()
         };
         let pieces = ["ab", "ba", "/", "[^/]*", ".", ".*", "(/a)?", "(ab|/b/)", "[ab/]{2}"];
-        let regexes: Vec<_> = (0..200).map(|_| join(&pieces, 5) + &join(&["$", ""], 2)).collect();
+        let mut regexes: Vec<_> =
+            (0..200).map(|_| join(&pieces, 5) + &join(&["$", ""], 2)).collect();
+        let in_name = |_| format!("(?s-u){}[^/]*$", join(&["ab", "b", "(?i:Ba)", "/"], 4));
+        regexes.extend((0..40).map(in_name));
         let mut texts: Vec<_> = (0..500).map(|_| join(&["/", "ab", "a", "b", "/ab"], 9)).collect();
         texts.sort();
-        let patterns = regexes.iter().map(|it| Pattern::regex(it, false).unwrap()).collect();
-        let mut found = Vec::new();
         let texts = || texts.iter().map(|it| Some(it.as_str()));
-        Matcher::new(patterns).unwrap().visit(texts(), |row, pattern| found.push((pattern, row)));
-        found.sort_unstable();
         let expected = (0..).zip(&regexes).flat_map(|(pattern, regex)| {
-            let regex = regex::Regex::new(regex).unwrap();
-            let rows = (0..).zip(texts()).filter(move |it| regex.is_match(it.1.unwrap()));
+            let regex = Regex::new(regex).unwrap();
+            let rows =
+                (0..).zip(texts()).filter(move |it| regex.is_match(it.1.unwrap().as_bytes()));
             rows.map(move |it| (pattern, it.0))
         });
-        assert!(found == Vec::from_iter(expected));
+        let expected = Vec::from_iter(expected);
+        // The padding matches nothing, and makes the clues too many for a table.
+        for padding in [0, 2500] {
+            let all = regexes.iter().cloned().chain((0..padding).map(|it| format!("{it:016}")));
+            let patterns: Vec<_> = all.map(|it| Pattern::regex(&it, false).unwrap()).collect();
+            assert!(patterns.iter().filter_map(Pattern::text_in_name).count() > 10);
+            let (matcher, mut found) = (Matcher::new(patterns).unwrap(), Vec::new());
+            assert_eq!(matches!(matcher.clues, Clues::Table(_)), padding == 0);
+            matcher.visit(texts(), |row, pattern| found.push((pattern, row)));
+            found.sort_unstable();
+            assert!(found == expected);
+        }
     }
 }

@@ -12,6 +12,8 @@ const MAX_PATTERN_BYTES: usize = 8192;
 pub const MAX_COMPILED_BYTES: usize = 2 << 20;
 /// A longer clue is hardly rarer, and makes the automaton larger.
 const MAX_CLUE_BYTES: usize = 16;
+/// A text up to this long may be compared at every place in a name.
+const MAX_COMPARED_BYTES: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Pattern {
@@ -110,6 +112,29 @@ impl Pattern {
             },
             _ => None,
         }
+    }
+
+    /// If it looks for a short text after the last slash, as the glob `*core*` does: that text, in
+    /// both cases.
+    pub fn text_in_name(&self) -> Option<Vec<[u8; 2]>> {
+        let HirKind::Concat(parts) = self.parsed.kind() else { return None };
+        let (text, rest) = parts.split_last_chunk::<2>()?;
+        if Hir::concat(rest.into()) != Self::regex("(?s-u)[^/]*$", false).ok()?.parsed {
+            return None;
+        }
+        let mut choices = Vec::new();
+        for part in text {
+            match part.kind() {
+                HirKind::Literal(text) => choices.extend(text.0.iter().map(|&byte| [byte; 2])),
+                HirKind::Class(Class::Bytes(class)) => {
+                    let bytes = class.iter().flat_map(|range| range.start()..=range.end());
+                    choices.push(Vec::from_iter(bytes).try_into().ok()?);
+                }
+                _ => return None,
+            }
+        }
+        let is_short = (1..=MAX_COMPARED_BYTES).contains(&choices.len());
+        (is_short && !choices.as_flattened().contains(&b'/')).then_some(choices)
     }
 
     pub fn compile(&self) -> Result<Regex, String> {

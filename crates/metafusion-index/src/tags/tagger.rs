@@ -86,6 +86,8 @@ impl Tagger {
                     _ => untested.push((rule, row)),
                 }
             });
+            // The last sort then has only a few runs to merge.
+            matches.chunk_by_mut(|a, b| a.0 == b.0).for_each(<[Match]>::sort_unstable);
             untested.sort_unstable();
             for untested in untested.chunk_by(|a, b| a.0 == b.0) {
                 let (tag, Some(condition)) = &rules[untested[0].0 as usize] else { continue };
