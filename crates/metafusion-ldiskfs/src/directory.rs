@@ -1,6 +1,6 @@
 //! Directory entries, with the extra data that ldiskfs keeps in them.
 
-use crate::{Corrupt, Filesystem, Inode, Result, Run};
+use crate::{Corrupt, Filesystem, Inode, Result, Reuse, Run};
 
 const HEADER_LEN: usize = 8;
 const TYPE_DIRECTORY: u8 = 2;
@@ -170,6 +170,11 @@ impl Filesystem {
 
     /// The inode that `name` names in a directory.
     pub fn lookup(&self, directory: &Inode, name: &[u8]) -> Result<Option<u32>> {
+        self.lookup_with(directory, name, Reuse::Likely)
+    }
+
+    /// Like [`Self::lookup`], with a hint.
+    pub fn lookup_with(&self, directory: &Inode, name: &[u8], reuse: Reuse) -> Result<Option<u32>> {
         let Some(leaves) = self.leaves_for(directory, name)? else {
             let mut found = None;
             self.list(directory, |entry| {
@@ -179,7 +184,8 @@ impl Filesystem {
         };
         for leaf in leaves {
             let block = self.written_block(directory, leaf)?;
-            for entry in self.entries(&self.part_of_block(block, 0..self.superblock().block_size)?)
+            for entry in
+                self.entries(&self.part_of_block(block, 0..self.superblock().block_size, reuse)?)
             {
                 let entry = entry?;
                 if entry.name == name {

@@ -23,6 +23,15 @@ const MAX_GAP_BLOCKS: [u64; 2] = [2, 15];
 const MAX_READ_BYTES: u64 = 256 << 10;
 const READS_IN_FLIGHT: usize = 32;
 
+/// Whether the blocks of a look-up will soon be wanted again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reuse {
+    /// They are kept.
+    Likely,
+    /// They are not kept if the page cache has them.
+    Unlikely,
+}
+
 /// An ext4 or ldiskfs file system, open for reading from many threads.
 pub struct Filesystem {
     pub(crate) disk: Arc<Disk>,
@@ -110,11 +119,17 @@ impl Filesystem {
         Ok(block)
     }
 
-    /// Some bytes of a block that is seldom wanted twice. If the page cache has it, ours need not.
-    pub(crate) fn part_of_block(&self, number: u64, part: Range<usize>) -> Result<Vec<u8>> {
+    pub(crate) fn part_of_block(
+        &self,
+        number: u64,
+        part: Range<usize>,
+        reuse: Reuse,
+    ) -> Result<Vec<u8>> {
         self.superblock.check_blocks(number, 1)?;
         let mut bytes = vec![0; part.len()];
-        if !self.disk.read_cached(&mut bytes, self.offset_of(number) + part.start as u64) {
+        if reuse == Reuse::Likely
+            || !self.disk.read_cached(&mut bytes, self.offset_of(number) + part.start as u64)
+        {
             bytes.copy_from_slice(&self.block(number)?[part]);
         }
         Ok(bytes)
@@ -177,8 +192,13 @@ impl Filesystem {
 
     /// One inode, or `None` if it is not in use.
     pub fn inode(&self, number: u32) -> Result<Option<OwnedInode>> {
+        self.inode_with(number, Reuse::Likely)
+    }
+
+    /// Like [`Self::inode`], with a hint.
+    pub fn inode_with(&self, number: u32, reuse: Reuse) -> Result<Option<OwnedInode>> {
         let Some(&(block, (_, offset))) = self.slots(&[number])?.first() else { return Ok(None) };
-        let raw = self.part_of_block(block, offset..offset + self.superblock.inode_size)?;
+        let raw = self.part_of_block(block, offset..offset + self.superblock.inode_size, reuse)?;
         Ok(Inode::parse(number, &raw)?.map(Inode::to_owned))
     }
 

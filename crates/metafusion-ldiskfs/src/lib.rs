@@ -34,7 +34,7 @@ pub use buffer::Buffer;
 pub use device::{Device, FileDevice, IoMode};
 pub use directory::{Entry, Listing};
 pub use error::{Corrupt, Error, Result};
-pub use filesystem::Filesystem;
+pub use filesystem::{Filesystem, Reuse};
 pub use group::Group;
 pub use inode::{FileType, Inode, OwnedInode};
 pub use superblock::Superblock;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use arrow_array::StringArray;
-use metafusion_ldiskfs::OwnedInode;
+use metafusion_ldiskfs::{OwnedInode, Reuse};
 use metafusion_schema::short_texts;
 use metafusion_schema::text::unescape;
 use parking_lot::Mutex;
@@ -63,12 +63,14 @@ pub(super) struct Resolver<'a> {
     records: Records,
     /// It starts with the root.
     way: Vec<Stop>,
+    /// The next path may end beside this one. The directories above are remembered in `way`.
+    reuse: Reuse,
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(mdts: &'a Mdts) -> Self {
         let decoder = Decoder::new(Needs::LMV, Keep::ALL);
-        Self { mdts, decoder, records: Records::default(), way: Vec::new() }
+        Self { mdts, decoder, records: Records::default(), way: Vec::new(), reuse: Reuse::Likely }
     }
 
     pub fn resolve(&mut self, path: &[u8]) -> Result<Option<InodeRow>> {
@@ -77,7 +79,9 @@ impl<'a> Resolver<'a> {
             self.way.push(root);
         }
         let mut depth = 0;
-        for name in path.split(|&byte| byte == b'/') {
+        let mut names = path.split(|&byte| byte == b'/').peekable();
+        while let Some(name) = names.next() {
+            self.reuse = if names.peek().is_some() { Reuse::Unlikely } else { Reuse::Likely };
             match name {
                 _ if !self.way[depth].row.is_directory() => return Ok(None),
                 b"" | b"." => {}
@@ -120,8 +124,9 @@ impl<'a> Resolver<'a> {
                 _ => link::unescape_ciphertext(name).into(),
             };
             let (at, mdt) = (holder.row.at, self.mdts.at(holder.row.at.mdt));
-            if let Some(inode) =
-                mdt.salvage(at.inode, mdt.fs.lookup(&holder.inode.view(), &stored))?.flatten()
+            if let Some(inode) = mdt
+                .salvage(at.inode, mdt.fs.lookup_with(&holder.inode.view(), &stored, self.reuse))?
+                .flatten()
             {
                 child = Some(Location { inode, ..at });
                 break;
@@ -169,7 +174,8 @@ impl<'a> Resolver<'a> {
 
     fn read(&mut self, at: Location) -> Result<Option<Stop>> {
         let mdt = self.mdts.at(at.mdt);
-        let Some(inode) = mdt.salvage(at.inode, mdt.fs.inode(at.inode))?.flatten() else {
+        let Some(inode) = mdt.salvage(at.inode, mdt.fs.inode_with(at.inode, self.reuse))?.flatten()
+        else {
             return Ok(None);
         };
         self.records.clear();
