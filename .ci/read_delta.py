@@ -5,6 +5,7 @@ A filter on time is applied too, so that the statistics of the files are put to 
 
 import datetime
 import json
+import os
 import sys
 
 import deltalake
@@ -20,6 +21,9 @@ def main() -> None:
     columns = rows.select(["path", "fid", "size"])
     columns = columns.append_column("mtime", rows["mtime"].cast("int64"))
     json.dump(columns.to_pylist(), sys.stdout)
+    # A thread of pyarrow can abort the interpreter as that shuts down.
+    sys.stdout.flush()
+    os._exit(0)
 
 
 if __name__ == "__main__":
