@@ -107,7 +107,9 @@ impl Command {
         let mut last_rules = None;
         loop {
             if let Self::Refresh { store, rules: Some(file), .. } = &self {
-                let (is_first, text) = (last_rules.is_none(), Some(std::fs::read(file).ok()));
+                // A pipe can be read only once.
+                let text = Some(file.is_file().then(|| std::fs::read(file).ok()));
+                let is_first = last_rules.is_none();
                 if std::mem::replace(&mut last_rules, text) != last_rules {
                     let (store, rules) = (store.clone(), Rules::read(file));
                     let set = async move |ctx| {

@@ -226,3 +226,11 @@ fn listings_that_overlap_are_told_of() {
     let script = "mkdir in; echo 1,/a | tee in/a.csv > in/b.csv; m snapshot create store --listing in --layout size,path";
     Folder::new().warns(script, "rows that repeat a path, and are all kept: 1");
 }
+
+#[test]
+fn a_refresh_takes_its_rules_from_a_pipe() {
+    let script = r#"m snapshot create store --mdt demo.mdt > /dev/null
+        m snapshot refresh store --rules <(printf '[[rule]]\ntag = "piped"\nglob = "*.dat"\n') > /dev/null
+        m snapshot rules store"#;
+    assert!(succeeded(Folder::new().run(script)).contains("piped"));
+}
