@@ -35,7 +35,7 @@ pub use fid::Fid;
 pub use memory::MemoryPool;
 pub use metafusion_ldiskfs::{Device, IoMode};
 pub use metafusion_schema::{Monitor, Progress, Report};
-pub use namespace::{Answer, PathPattern, Question, fid2path, path2fid};
+pub use namespace::{Answer, PathPattern, Question, fid2path, path2fid, paths_type};
 pub use ost::{ObjectId, ObjectStat, OstObjects};
 pub use peers::{Host, Offer, Peers, Whereabouts};
 pub use scan::{Access, Join, JoinKind, NoFilter, Predicate, Relation, Scan, Step, Target, Worker};

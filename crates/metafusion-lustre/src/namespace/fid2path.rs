@@ -5,7 +5,7 @@ use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
 use arrow_schema::{DataType, Field};
 use metafusion_schema::TextColumn;
 
-use crate::records::{Needs, Place, Role};
+use crate::records::{Needs, Place, Records, Role};
 use crate::target::Home;
 use crate::{Error, Fid, Mdts, Result};
 
@@ -43,18 +43,32 @@ pub fn fid2path<'a>(
     mdts.complete_names(records)?;
     let owners: Vec<u32> = (0..records.inodes.len() as u32).collect();
     mdts.place(records, &owners, Needs::PATHS)?;
-    let mut names_of = vec![&records.names[..0]; owners.len()];
+    let owner = |position: Option<usize>| located.found[position?];
+    path_lists(mdts, &located.records, positions.into_iter().map(owner))
+}
+
+/// The type of the result of [`fid2path`].
+pub fn paths_type() -> DataType {
+    DataType::new_list(DataType::Utf8, true)
+}
+
+/// The paths of each of the inodes `owners`, whose names have been placed.
+pub(crate) fn path_lists(
+    mdts: &Mdts,
+    records: &Records,
+    owners: impl ExactSizeIterator<Item = Option<u32>>,
+) -> Result<ListArray> {
+    let mut names_of = vec![&records.names[..0]; records.inodes.len()];
     for names in records.names.chunk_by(|a, b| a.owner == b.owner) {
         names_of[names[0].owner as usize] = names;
     }
-
-    let all_given = mdts.left_out()?.is_empty();
+    let (rows, all_given) = (owners.len(), mdts.left_out()?.is_empty());
     let (mut column, mut nulls) =
         (TextColumn::with_capacity(rows, 64), NullBufferBuilder::new(rows));
     let (mut lengths, mut paths) = (Vec::with_capacity(rows), Vec::new());
-    for position in positions {
+    for owner in owners {
         paths.clear();
-        if let Some(owner) = position.and_then(|position| located.found[position]) {
+        if let Some(owner) = owner {
             let (inode, names) = (&records.inodes[owner as usize], names_of[owner as usize]);
             let is_whole = names.iter().all(|name| name.place != Place::Beyond)
                 && (all_given || names.len() >= inode.name_count() as usize);

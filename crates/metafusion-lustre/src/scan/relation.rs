@@ -5,7 +5,7 @@ use arrow_schema::Field;
 
 use crate::decoder::Keep;
 use crate::records::Needs;
-use crate::tables::Column;
+use crate::tables::{Column, PATHS};
 use crate::{BoxError, Key, Skip, Table};
 
 /// A test on rows, which the query engine supplies.
@@ -69,6 +69,7 @@ pub(super) enum Source<P> {
 pub struct Relation<P> {
     pub(super) source: Source<P>,
     pub(super) filters: Vec<P>,
+    has_paths: bool,
 }
 
 /// One of a relation's columns.
@@ -82,12 +83,27 @@ pub(super) struct Slot {
 impl<P> Relation<P> {
     /// All rows of one table.
     pub fn table(table: Table, skip: Skip) -> Self {
-        Self { source: Source::Table(table, skip), filters: Vec::new() }
+        Self { source: Source::Table(table, skip), filters: Vec::new(), has_paths: false }
     }
 
     /// The rows of a join.
     pub fn join(join: Join<P>) -> Self {
-        Self { source: Source::Join(Box::new(join)), filters: Vec::new() }
+        Self { source: Source::Join(Box::new(join)), filters: Vec::new(), has_paths: false }
+    }
+
+    /// Adds a last column, with what [`fid2path`](crate::fid2path) gives for each row's inode. It is
+    /// built after the filters, so none may read it, and the relation may not be joined.
+    pub fn with_paths(self) -> Self {
+        Self { has_paths: true, ..self }
+    }
+
+    /// Whether [`Self::with_paths`] made it.
+    pub fn has_paths(&self) -> bool {
+        self.has_paths
+    }
+
+    fn paths(&self) -> Option<&'static Column> {
+        self.has_paths.then(|| &*PATHS)
     }
 
     /// Keeps only the rows that pass `filters` as well.
@@ -108,7 +124,7 @@ impl<P> Relation<P> {
                 on: map_all(&join.on)?,
             })),
         };
-        Ok(Relation { source, filters: map_all(&self.filters)? })
+        Ok(Relation { source, filters: map_all(&self.filters)?, has_paths: self.has_paths })
     }
 
     /// The tables, from left to right.
@@ -121,7 +137,7 @@ impl<P> Relation<P> {
 
     /// The columns of all the tables. Names may repeat.
     pub fn fields(&self) -> Vec<Field> {
-        match &self.source {
+        let mut fields: Vec<_> = match &self.source {
             Source::Table(table, _) => {
                 table.columns().iter().map(|it| Field::clone(&it.field)).collect()
             }
@@ -136,13 +152,15 @@ impl<P> Relation<P> {
                     .chain(side(&join.right, join.kind != JoinKind::Inner))
                     .collect()
             }
-        }
+        };
+        fields.extend(self.paths().map(|it| Field::clone(&it.field)));
+        fields
     }
 
     /// What a filter on each column can tell of the inodes to read.
     pub fn keys(&self) -> Vec<Option<Key>> {
         let keys = |(table, _): (Table, _)| (0..table.columns().len()).map(move |at| table.key(at));
-        self.tables().into_iter().flat_map(keys).collect()
+        self.tables().into_iter().flat_map(keys).chain(self.paths().map(|_| None)).collect()
     }
 
     /// The filters that some row of an inode must pass for the inode to give any row. Each comes
@@ -217,7 +235,7 @@ impl<P> Relation<P> {
         let slots = |(at, (table, _)): (usize, (Table, _))| {
             table.columns().iter().map(move |column| Slot { table: at, column })
         };
-        tables.flat_map(slots).collect()
+        tables.flat_map(slots).chain(self.paths().map(|column| Slot { table: 0, column })).collect()
     }
 
     /// The inodes that can give rows.

@@ -129,6 +129,9 @@ impl Evaluation<'_> {
             }
         };
         self.filter(&mut rows, filters, &slots)?;
+        if relation.has_paths() && self.needs.any(Needs::PATHS) {
+            self.mdts.place(self.records, &rows.inodes, Needs::PATHS)?;
+        }
         Ok(rows)
     }
 

@@ -46,7 +46,8 @@ impl Screen {
         }
         // Paths need every directory, and a striped one has other attributes than its inode.
         let tables = scan.relation.tables();
-        let spares_directories = tables.iter().any(|&(table, _)| table == Table::Files);
+        let spares_directories =
+            scan.relation.has_paths() || tables.iter().any(|&(table, _)| table == Table::Files);
         self.records.clear();
         self.tested.clear();
         for (number, raw) in inodes {

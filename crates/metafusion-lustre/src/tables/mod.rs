@@ -8,11 +8,20 @@ mod xattrs;
 
 use std::sync::{Arc, LazyLock};
 
-use arrow_schema::{Fields, Schema, SchemaRef};
+use arrow_schema::{Field, Fields, Schema, SchemaRef};
 
 pub(crate) use self::column::{Cells, Column, Instant, Time};
 use crate::decoder::Keep;
+use crate::namespace::{path_lists, paths_type};
 use crate::records::{InodeRow, Needs, Records, Role};
+
+/// What [`fid2path`](crate::fid2path) gives for the inode of a row of any table.
+pub(crate) static PATHS: LazyLock<Column> = LazyLock::new(|| {
+    Column::custom(Field::new("paths", paths_type(), true), Needs::NAMES | Needs::PATHS, |cells| {
+        let owners = cells.inodes.iter().copied().map(Some);
+        Ok(Arc::new(path_lists(cells.mdts, cells.records, owners)?))
+    })
+});
 
 /// A table over MDTs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

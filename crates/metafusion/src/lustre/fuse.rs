@@ -7,17 +7,15 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchema, DFSchemaRef, JoinType, NullEquality, TableReference};
-use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::common::{Column, DFSchemaRef, JoinType, NullEquality};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{
-    Expr, Join, LogicalPlan, LogicalPlanBuilder, Projection, build_join_schema,
-};
+use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection, build_join_schema};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
-use metafusion_lustre::{self as lustre, JoinKind, Key, Relation, Skip};
+use metafusion_lustre::{self as lustre, JoinKind, Relation};
 
 use super::LustreTable;
+use super::bare_scan::{BareScan, scan_as};
 use super::filter::Condition;
 use crate::constraint::stands_alone;
 
@@ -48,65 +46,6 @@ impl OptimizerRule for FuseJoins {
     }
 }
 
-/// One side of a join that is only a scan, under aliases and a choice of columns.
-struct Side {
-    /// It includes the scan's filters.
-    table: LustreTable,
-    /// For each column of the side, its position in the table.
-    columns: Vec<usize>,
-}
-
-impl Side {
-    fn of(plan: &LogicalPlan) -> Option<Self> {
-        match plan {
-            LogicalPlan::TableScan(scan) if scan.fetch.is_none() => {
-                let provider = source_as_provider(&scan.source).ok()?;
-                let table = provider.downcast_ref::<LustreTable>()?;
-                let columns = scan
-                    .projection
-                    .clone()
-                    .unwrap_or_else(|| (0..table.schema.fields().len()).collect());
-                Some(Self {
-                    table: LustreTable {
-                        relation: table.filtered(&scan.filters).ok()?,
-                        ..table.clone()
-                    },
-                    columns,
-                })
-            }
-            LogicalPlan::SubqueryAlias(alias) => Self::of(&alias.input),
-            LogicalPlan::Projection(projection) => {
-                let below = Self::of(&projection.input)?;
-                let position = |expr| below.position(expr, projection.input.schema());
-                Some(Self {
-                    columns: projection.expr.iter().map(position).collect::<Option<_>>()?,
-                    ..below
-                })
-            }
-            _ => None,
-        }
-    }
-
-    /// The position in the table of `expr`, if that is a column of the side.
-    fn position(&self, expr: &Expr, schema: &DFSchema) -> Option<usize> {
-        match expr {
-            Expr::Alias(alias) => self.position(&alias.expr, schema),
-            Expr::Column(column) => Some(self.columns[schema.maybe_index_of_column(column)?]),
-            _ => None,
-        }
-    }
-
-    fn is_fid(&self, expr: &Expr, schema: &DFSchema) -> bool {
-        self.position(expr, schema)
-            .is_some_and(|at| self.table.relation.keys()[at] == Some(Key::Fid))
-    }
-
-    /// Lustre's own files have the same FIDs on every MDT, and some have none.
-    fn has_distinct_fids(&self) -> bool {
-        self.table.relation.tables().iter().all(|&(_, skip)| skip == Skip::default())
-    }
-}
-
 fn fuse(join: &Join) -> Result<Option<LogicalPlan>> {
     let (kind, is_mirrored) = match join.join_type {
         JoinType::Inner => (JoinKind::Inner, false),
@@ -119,7 +58,7 @@ fn fuse(join: &Join) -> Result<Option<LogicalPlan>> {
         JoinType::RightAnti => (JoinKind::Anti, true),
         JoinType::LeftMark | JoinType::RightMark => return Ok(None),
     };
-    let (Some(left), Some(right)) = (Side::of(&join.left), Side::of(&join.right)) else {
+    let (Some(left), Some(right)) = (BareScan::of(&join.left), BareScan::of(&join.right)) else {
         return Ok(None);
     };
     let (left_schema, right_schema) = (join.left.schema(), join.right.schema());
@@ -169,21 +108,7 @@ fn fuse(join: &Join) -> Result<Option<LogicalPlan>> {
         .map(|expr| Condition::new(expr, &schema, position_of))
         .collect::<Result<_>>()?;
     let outputs = join.schema.columns().iter().map(position_of).collect::<Result<Vec<_>>>()?;
-    let mut projection = outputs.clone();
-    projection.sort_unstable();
-    projection.dedup();
-
-    let name = TableReference::bare("lustre_join");
-    let scan = LogicalPlanBuilder::scan(
-        name.clone(),
-        provider_as_source(Arc::new(joined(on))),
-        Some(projection),
-    )?;
-    let renamed = outputs.iter().zip(join.schema.iter()).map(|(&at, (qualifier, field))| {
-        Expr::Column(Column::new(Some(name.clone()), schema.field(at).name()))
-            .alias_qualified(qualifier.cloned(), field.name())
-    });
-    Ok(Some(LogicalPlan::Projection(Projection::try_new(renamed.collect(), scan.build()?.into())?)))
+    scan_as(joined(on), &outputs, join.schema.columns().into_iter()).map(Some)
 }
 
 /// Turns `(a JOIN b) JOIN c` into `a JOIN (b JOIN c)`, where `b` and `c` then fuse.
@@ -218,7 +143,7 @@ fn regroup(join: &Join) -> Result<Option<LogicalPlan>> {
 /// DataFusion swaps them back if it knows the other data to be larger.
 fn probe_the_scan(join: &Join) -> Result<Option<LogicalPlan>> {
     let Some(side) =
-        Side::of(&join.left).filter(|_| !join.null_aware && join.join_type.supports_swap())
+        BareScan::of(&join.left).filter(|_| !join.null_aware && join.join_type.supports_swap())
     else {
         return Ok(None);
     };
@@ -230,7 +155,7 @@ fn probe_the_scan(join: &Join) -> Result<Option<LogicalPlan>> {
     let is_mark = matches!(join.join_type, JoinType::LeftMark | JoinType::RightMark);
     if is_mark
         || !join.on.iter().any(is_key)
-        || join.right.exists(|plan| Ok(Side::of(plan).is_some()))?
+        || join.right.exists(|plan| Ok(BareScan::of(plan).is_some()))?
     {
         return Ok(None);
     }

@@ -1,9 +1,11 @@
 //! Lustre's tables and functions in DataFusion.
 
 mod access;
+mod bare_scan;
 pub mod fid_list;
 mod filter;
 mod fuse;
+mod fuse_paths;
 mod path_functions;
 mod provider;
 mod sequential;
@@ -57,6 +59,7 @@ pub fn register(ctx: &SessionContext) {
     }
     ctx.add_analyzer_rule(Arc::new(fid_list::PackFidLists));
     ctx.add_optimizer_rule(Arc::new(fuse::FuseJoins));
+    ctx.add_optimizer_rule(Arc::new(fuse_paths::FusePaths));
 }
 
 /// Which targets to read, and how. Nothing is open until a query runs.

@@ -13,7 +13,7 @@ use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
-use metafusion_lustre::{fid2path, path2fid};
+use metafusion_lustre::{fid2path, path2fid, paths_type};
 use parking_lot::Mutex;
 
 use super::{Devices, Opened};
@@ -25,6 +25,17 @@ pub fn both(pool: &Arc<dyn MemoryPool>) -> [ScalarUDF; 2] {
         let signature = Signature::user_defined(Volatility::Stable);
         PathFunction { direction, signature, pool: Arc::clone(pool), query: None }.into()
     })
+}
+
+/// The FID and the devices, if `expr` is a call of `lustre_fid2path`.
+pub fn fid2path_arguments(expr: &Expr) -> Option<(&Expr, Devices)> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    match (call.func.inner().downcast_ref::<PathFunction>()?.direction, &call.args[..]) {
+        (Direction::FidToPath, [fid, Expr::Literal(devices, _)]) => {
+            Some((fid, Devices::new(texts(devices)?)))
+        }
+        _ => None,
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -84,7 +95,7 @@ impl ScalarUDFImpl for PathFunction {
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
         Ok(match self.direction {
-            Direction::FidToPath => DataType::new_list(DataType::Utf8, true),
+            Direction::FidToPath => paths_type(),
             Direction::PathToFid => DataType::Utf8,
         })
     }

@@ -57,10 +57,9 @@ impl LustreTable {
     /// In a join, each column's name starts with the number of its table.
     pub(super) fn new(devices: Devices, relation: Relation<Condition>) -> Self {
         let tables = relation.tables();
-        let owners = tables
-            .iter()
-            .zip(1..)
-            .flat_map(|((table, _), number)| vec![number; table.schema().fields().len()]);
+        let owners = (tables.iter().zip(1..))
+            .flat_map(|((table, _), number)| vec![number; table.schema().fields().len()])
+            .chain(relation.has_paths().then_some(0));
         let name = |(field, number): (Field, u32)| match tables.len() {
             1 => field,
             _ => field.clone().with_name(format!("t{number}_{}", field.name())),
@@ -134,7 +133,12 @@ impl TableProvider for LustreTable {
         &self,
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
-        let support = |filter: &&Expr| match stands_alone(filter) {
+        let paths = self.schema.fields().last().filter(|_| self.relation.has_paths());
+        let reads_paths = |filter: &Expr| {
+            paths
+                .is_some_and(|paths| filter.column_refs().iter().any(|it| it.name == *paths.name()))
+        };
+        let support = |filter: &&Expr| match stands_alone(filter) && !reads_paths(filter) {
             true => TableProviderFilterPushDown::Exact,
             false => TableProviderFilterPushDown::Unsupported,
         };

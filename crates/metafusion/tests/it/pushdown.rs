@@ -235,6 +235,30 @@ fn part_of_a_file_system_gives_the_plain_rows_too() {
 }
 
 #[test]
+fn a_scan_gives_the_paths_of_its_own_fids() {
+    let part = unpacked(MODERN[1]).map(|it| vec![it.join("mdt1"), it.join("mdt2")]);
+    for mdts in file_systems().into_iter().chain(part) {
+        let comparison = Comparison::of_tables(&Table::ALL[..6], &mdts, "");
+        for sql in [
+            "SELECT fid, lustre_fid2path(fid, $mdts) FROM inodes",
+            "SELECT unnest(lustre_fid2path(fid, $mdts)) FROM inodes WHERE type = 'file'",
+            "SELECT name, lustre_fid2path(fid, $mdts)[1], cardinality(lustre_fid2path(fid, $mdts)) FROM links",
+            "SELECT name, lustre_fid2path(fid, $mdts) FROM xattrs",
+            "SELECT name, lustre_fid2path(l.fid, $mdts) FROM inodes i JOIN links l USING (fid) WHERE nlink > 1",
+        ] {
+            comparison.check(sql);
+            let plan = comparison.pushed[0].rows(&format!("EXPLAIN {sql}")).concat().concat();
+            assert!(plan.contains("paths]"), "{plan}");
+        }
+        comparison.check("SELECT lustre_fid2path(parent_fid, $mdts) FROM links");
+        comparison.check("SELECT lustre_fid2path(dir_fid, $mdts) FROM dirstripe");
+        comparison.check(
+            "SELECT * FROM (SELECT lustre_fid2path(fid, $mdts) AS p FROM inodes) WHERE cardinality(p) > 1",
+        );
+    }
+}
+
+#[test]
 fn a_small_other_side_drives_lookups() {
     for mdts in file_systems().into_iter().take(2) {
         let comparison = Comparison::new(&mdts, "");
