@@ -24,6 +24,7 @@ mod snapshot;
 mod source;
 mod staging;
 mod subject;
+mod url_tables;
 mod words;
 mod worker;
 

@@ -20,7 +20,7 @@ use crate::copy::{flatten_for_csv, redirect};
 use crate::memory::Pool;
 use crate::output::{self, Format, tell};
 use crate::signals::Signals;
-use crate::{Error, Result, find, from_first, progress};
+use crate::{Error, Result, find, from_first, progress, url_tables};
 
 /// How many unreadable inodes or directories are named.
 const MAX_NAMED: usize = 1000;
@@ -54,9 +54,9 @@ impl Session {
             let reserve = &mut config.options_mut().execution.sort_spill_reservation_bytes;
             *reserve = (*reserve).min(limit / 8 / arguments.threads());
         }
-        let ctx =
-            SessionContext::new_with_config_rt(config, environment.build_arc()?).enable_url_table();
+        let ctx = SessionContext::new_with_config_rt(config, environment.build_arc()?);
         metafusion_index::register(&ctx);
+        url_tables::enable(&ctx);
         if !arguments.sharers.is_empty() {
             metafusion_index::share_among(&ctx, arguments.sharers.clone());
         }

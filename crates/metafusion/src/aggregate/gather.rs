@@ -17,7 +17,7 @@ use super::collect::Collector;
 use super::rollup::Shape;
 use super::{AgeBands, cells, stream};
 use crate::blocking::join_failure;
-use crate::runs::Runs;
+use crate::runs::{Runs, packed};
 
 /// Cells from elsewhere become a run when there are this many bytes of them.
 const RUN_BYTES: usize = 16 << 20;
@@ -102,13 +102,13 @@ async fn receive_partition(
             }
             held.extend((len > 0).then(|| Ok(RecordBatch::try_new(schema, columns)?)));
             if *bytes >= RUN_BYTES {
-                runs.spill(held.drain(..), &context)?;
+                runs.spill(packed(held.drain(..)), &context)?;
                 *bytes = 0;
             }
         }
     }
     for (runs, held, bytes) in &mut tables {
-        runs.add_last(held.drain(..), *bytes, &context)?;
+        runs.add_last(packed(held.drain(..)), *bytes, &context)?;
     }
     Ok(tables.map(|(runs, ..)| runs))
 }

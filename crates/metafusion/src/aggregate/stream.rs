@@ -15,7 +15,7 @@ use futures::TryStreamExt;
 use super::cells;
 use super::collect::{Collector, Family};
 use super::rollup::{Rollup, Shape};
-use crate::runs::Runs;
+use crate::runs::{Runs, packed};
 
 /// What one partition may gather for a run, whatever the limit. Cells grow in many small steps, so
 /// the process holds about twice this.
@@ -41,13 +41,13 @@ pub async fn gather(
             if total <= MAX_BYTES && memory.try_resize(total).is_ok() {
                 break;
             }
-            runs[table_of(family)].spill(collector.take(family)?, &context)?;
+            runs[table_of(family)].spill(packed(collector.take(family)?), &context)?;
             (total, has_spilled) = (total - bytes, true);
         }
     }
     for family in Family::ALL {
         let bytes = if has_spilled { usize::MAX } else { collector.bytes(family) };
-        runs[table_of(family)].add_last(collector.take(family)?, bytes, &context)?;
+        runs[table_of(family)].add_last(packed(collector.take(family)?), bytes, &context)?;
     }
     Ok(runs)
 }

@@ -4,11 +4,12 @@
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 
-use datafusion::arrow::array::{Array, AsArray, BinaryArray, RecordBatch};
+use datafusion::arrow::array::{Array, BinaryArray, RecordBatch};
 use datafusion::arrow::compute::interleave_record_batch;
 use datafusion::error::Result;
-use futures::TryStreamExt;
-use futures::stream::BoxStream;
+
+use super::leading;
+use super::packed::keys_of;
 
 /// A batch that is put together from short stretches ends at either.
 const BATCH_ROWS: usize = 2048;
@@ -16,7 +17,7 @@ const MAX_BATCHES_USED_UP: usize = 8;
 /// A stretch of this many rows is a batch of its own.
 const LONG_STRETCH: usize = 512;
 
-pub type Run = BoxStream<'static, Result<RecordBatch>>;
+pub type Run = Box<dyn Iterator<Item = Result<RecordBatch>>>;
 
 /// The next row of a run.
 struct Cursor {
@@ -34,16 +35,8 @@ impl Cursor {
 
     /// Where its rows that are no greater than `bound` end. The next one is not greater.
     fn end_before(&self, bound: &[u8]) -> usize {
-        let is_within = |row| row < self.keys.len() && self.keys.value(row) <= bound;
-        let (mut last, mut step) = (self.row, 1);
-        while is_within(last + step) {
-            (last, step) = (last + step, 2 * step);
-        }
-        while step > 1 {
-            step /= 2;
-            last += if is_within(last + step) { step } else { 0 };
-        }
-        last + 1
+        let is_within = |ahead| self.keys.value(self.row + ahead) <= bound;
+        self.row + leading(self.keys.len() - self.row, is_within)
     }
 }
 
@@ -75,22 +68,19 @@ pub struct Merge {
 
 impl Merge {
     /// The first column of each run is text or binary.
-    pub async fn start(runs: Vec<Run>) -> Result<Self> {
+    pub fn start(runs: Vec<Run>) -> Result<Self> {
         let mut merge = Self { runs, cursors: BinaryHeap::new(), batches: Vec::new() };
         for run in 0..merge.runs.len() {
-            merge.read_more(run).await?;
+            merge.read_more(run)?;
         }
         Ok(merge)
     }
 
-    async fn read_more(&mut self, run: usize) -> Result<()> {
-        while let Some(batch) = self.runs[run].try_next().await? {
+    fn read_more(&mut self, run: usize) -> Result<()> {
+        while let Some(batch) = self.runs[run].next().transpose()? {
             if batch.num_rows() > 0 {
-                let texts = batch.column(0).as_string_opt::<i32>().cloned();
-                let keys =
-                    texts.map_or_else(|| batch.column(0).as_binary().clone(), BinaryArray::from);
                 self.cursors.push(Reverse(Box::new(Cursor {
-                    keys,
+                    keys: keys_of(&batch),
                     row: 0,
                     run,
                     batch: self.batches.len(),
@@ -102,7 +92,7 @@ impl Merge {
         Ok(())
     }
 
-    pub async fn next(&mut self) -> Result<Option<RecordBatch>> {
+    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let (mut rows, mut whole) = (Vec::new(), None);
         while rows.len() < BATCH_ROWS
             && whole.is_none()
@@ -125,7 +115,7 @@ impl Merge {
             if end < cursor.keys.len() {
                 self.cursors.push(Reverse(cursor))
             } else {
-                self.read_more(cursor.run).await?
+                self.read_more(cursor.run)?
             }
         }
         if !rows.is_empty() {
@@ -146,5 +136,13 @@ impl Merge {
             cursor.batch = self.batches.len() - 1;
         }
         self.cursors = cursors.into();
+    }
+}
+
+impl Iterator for Merge {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_batch().transpose()
     }
 }

@@ -7,8 +7,8 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, RecordBatch};
-use datafusion::arrow::compute::interleave_record_batch;
+use datafusion::arrow::array::{Array, BinaryArray, RecordBatch};
+use datafusion::arrow::compute::interleave;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::JoinSet;
 use datafusion::dataframe::DataFrame;
@@ -18,7 +18,8 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::spill::get_record_batch_memory_size;
 use futures::{Stream, TryStreamExt};
 
-use super::Runs;
+use super::packed::{Packed, keys_of};
+use super::{Batches, Runs, leading};
 use crate::blocking::join_failure;
 
 /// What one partition may gather for a run, whatever the limit. A run on disk costs little more
@@ -26,6 +27,8 @@ use crate::blocking::join_failure;
 const MAX_BYTES: usize = 128 << 20;
 /// A merge holds a batch or two of each run.
 const RUN_BATCH_ROWS: usize = 2048;
+/// What it takes to put a row in order, with its share of a [`Stretch`].
+const ROW_BYTES: usize = 24;
 
 /// Reads all the partitions, and gives their rows in the byte order of their first column, which is
 /// a text and never NULL. Rows past 128 MiB for each partition, or the memory limit, go to disk.
@@ -59,8 +62,8 @@ async fn gather(
     let (mut batches, mut runs, mut held, mut bytes) =
         (std::pin::pin!(batches), Runs::default(), Vec::new(), 0);
     while let Some(batch) = batches.try_next().await? {
-        bytes += get_record_batch_memory_size(&batch) + batch.num_rows() * size_of::<Entry>();
-        held.push(batch);
+        bytes += get_record_batch_memory_size(&batch) + batch.num_rows() * ROW_BYTES;
+        held.push(Held::new(batch));
         if bytes > MAX_BYTES || memory.try_resize(bytes).is_err() {
             runs.spill(run_of(&std::mem::take(&mut held)), &context)?;
             bytes = 0;
@@ -71,66 +74,108 @@ async fn gather(
     Ok(runs)
 }
 
-/// A key, and its batch and row.
-type Entry<'a> = (&'a [u8], u32, u32);
+/// A batch in which neighbours in one directory have been sorted, while it was in the cache.
+struct Held {
+    rows: RecordBatch,
+    keys: BinaryArray,
+    order: Vec<u32>,
+    /// How many rows of `order` each such stretch has.
+    lengths: Vec<u32>,
+}
 
-fn run_of(batches: &[RecordBatch]) -> impl Iterator<Item = Result<RecordBatch>> {
-    let mut entries: Vec<Entry> =
-        Vec::with_capacity(batches.iter().map(RecordBatch::num_rows).sum());
-    for (batch, rows) in (0..).zip(batches) {
-        let keys = rows.column(0).as_string::<i32>();
-        entries.extend(
-            (0..).zip(keys).map(|(row, key)| (key.unwrap_or_default().as_bytes(), batch, row)),
-        );
+impl Held {
+    fn new(rows: RecordBatch) -> Self {
+        let (keys, mut lengths) = (keys_of(&rows), Vec::new());
+        let (mut order, mut entries) = (Vec::with_capacity(keys.len()), Vec::new());
+        while order.len() < keys.len() {
+            let first = keys.value(order.len());
+            let directory = &first[..memchr::memrchr(b'/', first).map_or(0, |at| at + 1)];
+            let entry = |row: usize| {
+                let name = keys.value(row).strip_prefix(directory)?;
+                memchr::memchr(b'/', name).is_none().then(|| head_of(name) | row as u128)
+            };
+            entries.clear();
+            entries.extend((order.len()..keys.len()).map_while(entry));
+            entries.sort_unstable();
+            for alike in entries.chunk_by_mut(|a, b| a >> 32 == b >> 32) {
+                alike
+                    .sort_unstable_by_key(|&it| &keys.value(it as u32 as usize)[directory.len()..]);
+            }
+            order.extend(entries.iter().map(|&it| it as u32));
+            lengths.push(entries.len() as u32);
+        }
+        Self { rows, keys, order, lengths }
     }
-    let order = in_order(&mut entries);
+}
+
+/// A number that sorts as the first 12 bytes of a name do. Its low 32 bits are 0.
+#[inline]
+fn head_of(name: &[u8]) -> u128 {
+    let (mut bytes, len) = ([0; 16], name.len().min(12));
+    match name.first_chunk::<12>() {
+        Some(head) => bytes[..12].copy_from_slice(head),
+        None => bytes[..len].copy_from_slice(name),
+    }
+    u128::from_be_bytes(bytes)
+}
+
+fn run_of(held: &[Held]) -> impl Batches {
+    let order = in_order(held);
     // Most sources lack half of the columns.
-    let has_values =
-        |&at: &usize| batches.iter().any(|it| it.column(at).null_count() < it.num_rows());
-    let columns: Vec<_> =
-        (0..batches.first().map_or(0, RecordBatch::num_columns)).filter(has_values).collect();
-    let batches: Vec<_> = batches.iter().flat_map(|it| it.project(&columns)).collect();
+    let fields = held.first().into_iter().flat_map(|it| it.rows.schema_ref().fields());
+    let columns = fields.enumerate().skip(1).filter_map(|(at, field)| {
+        let parts: Vec<_> = held.iter().map(|it| &**it.rows.column(at)).collect();
+        parts.iter().any(|it| it.null_count() < it.len()).then_some((field, parts))
+    });
+    let columns: Vec<_> = columns.collect();
     (0..order.len()).step_by(RUN_BATCH_ROWS).map(move |start| {
-        let rows =
-            order[start..].iter().take(RUN_BATCH_ROWS).map(|it| (it.0 as usize, it.1 as usize));
-        Ok(interleave_record_batch(&batches.iter().collect::<Vec<_>>(), &rows.collect::<Vec<_>>())?)
+        let rows = order[start..].iter().take(RUN_BATCH_ROWS);
+        let rows: Vec<_> = rows.map(|it| (it.0 as usize, it.1 as usize)).collect();
+        let others = (columns.iter())
+            .map(|(field, parts)| Ok((Arc::clone(field), interleave(parts, &rows)?)))
+            .collect::<Result<Vec<_>>>()?;
+        Packed::new(rows.iter().map(|&(batch, row)| held[batch].keys.value(row)), others)
     })
 }
 
-/// The batch and row of each entry, in the order of their keys.
-fn in_order(mut entries: &mut [Entry]) -> Vec<(u32, u32)> {
-    let (mut order, mut stretches) = (Vec::with_capacity(entries.len()), Vec::new());
-    // Neighbours in one directory are sorted by their names alone.
-    while let Some(&(first, ..)) = entries.first() {
-        let directory = &first[..memchr::memrchr(b'/', first).map_or(0, |at| at + 1)];
-        let is_beside = |it: &&Entry| {
-            it.0.strip_prefix(directory).is_some_and(|name| memchr::memchr(b'/', name).is_none())
-        };
-        let count = entries.iter().take_while(is_beside).count();
-        let stretch = entries.split_off_mut(..count).expect("it counted them");
-        stretch.sort_unstable_by_key(|entry| &entry.0[directory.len()..]);
-        stretches.push((stretch[0].0, &*stretch));
-    }
-    stretches.sort_unstable_by_key(|stretch| stretch.0);
-    // Few of them overlap, and only those are merged.
-    let mut begun = BinaryHeap::<Reverse<&[Entry]>>::new();
-    for next in stretches.into_iter().map(Some).chain([None]) {
-        let limit = next.map(|(first, _)| first);
-        while let Some(Reverse(mut least)) = begun.pop() {
-            if limit.is_some_and(|it| it <= least[0].0) {
-                begun.push(Reverse(least));
-                break;
-            }
-            let bound = begun.peek().map(|it| it.0[0].0).into_iter().chain(limit).min();
-            let is_before = |entry: &Entry| bound.is_none_or(|it| entry.0 < it);
-            let count = match least.last() {
-                Some(last) if is_before(last) => least.len(),
-                _ => 1 + least[1..].partition_point(is_before),
-            };
-            order.extend(least.split_off(..count).into_iter().flatten().map(|it| (it.1, it.2)));
-            begun.extend((!least.is_empty()).then_some(Reverse(least)));
+/// Some rows of a batch, in order. Its fields make it sort by its first key.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Stretch<'a> {
+    first: &'a [u8],
+    batch: u32,
+    rows: &'a [u32],
+}
+
+/// The batch and row of each key, in their order.
+fn in_order(held: &[Held]) -> Vec<(u32, u32)> {
+    let key = |batch: u32, row: u32| held[batch as usize].keys.value(row as usize);
+    let mut stretches = Vec::new();
+    for (batch, Held { order, lengths, .. }) in (0..).zip(held) {
+        let mut rest = &order[..];
+        for rows in lengths.iter().filter_map(|&len| rest.split_off(..len as usize)) {
+            stretches.push(Stretch { first: key(batch, rows[0]), batch, rows });
         }
-        begun.extend(next.map(|(_, stretch)| Reverse(stretch)));
+    }
+    stretches.sort_unstable_by_key(|it| it.first);
+    // Few of them overlap, and only those are merged.
+    let mut order = Vec::with_capacity(held.iter().map(|it| it.order.len()).sum());
+    let mut begun = BinaryHeap::<Reverse<Stretch>>::new();
+    for next in stretches.into_iter().map(Some).chain([None]) {
+        let limit = next.as_ref().map(|it| it.first);
+        while begun.peek().is_some_and(|least| limit.is_none_or(|it| least.0.first < it))
+            && let Some(Reverse(Stretch { batch, rows, .. })) = begun.pop()
+        {
+            let bound = begun.peek().map(|it| it.0.first).into_iter().chain(limit).min();
+            let is_before = |at: usize| bound.is_none_or(|it| key(batch, rows[at]) < it);
+            let count =
+                if is_before(rows.len() - 1) { rows.len() } else { leading(rows.len(), is_before) };
+            let (taken, rows) = rows.split_at(count);
+            order.extend(taken.iter().map(|&row| (batch, row)));
+            begun.extend(
+                rows.first().map(|&it| Reverse(Stretch { first: key(batch, it), batch, rows })),
+            );
+        }
+        begun.extend(next.map(Reverse));
     }
     order
 }

@@ -247,7 +247,7 @@ fn a_scan_gives_the_paths_of_its_own_fids() {
             "SELECT name, lustre_fid2path(l.fid, $mdts) FROM inodes i JOIN links l USING (fid) WHERE nlink > 1",
         ] {
             comparison.check(sql);
-            let plan = comparison.pushed[0].rows(&format!("EXPLAIN {sql}")).concat().concat();
+            let plan = comparison.pushed[0].explain(sql);
             assert!(plan.contains("paths]"), "{plan}");
         }
         comparison.check("SELECT lustre_fid2path(parent_fid, $mdts) FROM links");
