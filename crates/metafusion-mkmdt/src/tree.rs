@@ -44,9 +44,9 @@ pub struct Recipe {
     /// Turn the changelog on, and log a change of owner of this many files
     #[arg(long)]
     pub changes: Option<u32>,
-    /// Make the changes in this many runs of neighbours [default: each apart]
+    /// Make the changes in this many directories that have enough files [default: each apart]
     #[arg(long, requires = "changes")]
-    pub bursts: Option<NonZeroU32>,
+    pub directories: Option<NonZeroU32>,
     /// Do not write truth.tsv
     #[arg(long)]
     pub no_truth: bool,
@@ -70,6 +70,7 @@ pub fn generate(folder: &Path, recipe: &Recipe) -> Result<Vec<PathBuf>> {
         made: vec![0; paths.len()],
         serial: 0,
         to_change: files_to_change(recipe),
+        changes_here: 0,
         changed: vec![Vec::new(); paths.len()],
     };
     grower.plant()?;
@@ -96,7 +97,7 @@ pub fn generate(folder: &Path, recipe: &Recipe) -> Result<Vec<PathBuf>> {
 /// The least serial number of each file that is to change, descending.
 fn files_to_change(recipe: &Recipe) -> Vec<u64> {
     let changes = u64::from(recipe.changes.unwrap_or(0));
-    let bursts = recipe.bursts.map_or(changes, |it| it.get().into());
+    let bursts = recipe.directories.map_or(changes, |it| it.get().into());
     let start = |burst| (2 * burst + 1) * u64::from(recipe.inodes) * 9 / 20 / bursts;
     (0..changes).rev().map(|change| start(change * bursts / changes)).collect()
 }
@@ -138,6 +139,8 @@ struct Grower {
     made: Vec<u32>,
     serial: u64,
     to_change: Vec<u64>,
+    /// How many more files of the directory that is being filled are to change.
+    changes_here: usize,
     /// On each MDT.
     changed: Vec<Vec<Fid>>,
 }
@@ -178,7 +181,13 @@ impl Grower {
         }
         let at = self.population.rng.usize(self.open.len() - 6..self.open.len());
         let parent = self.open[at].own.directory.spec;
-        for _ in 0..self.population.file_count() {
+        let files = self.population.file_count();
+        let due = self.to_change.iter().rev().take_while(|&&least| least <= self.serial);
+        let (first, due) = (self.to_change.last(), due.take(files as usize + 1));
+        let together = due.clone().take_while(|&least| Some(least) == first).count();
+        // Some of them will be symbolic links.
+        self.changes_here = if together + together / 8 <= files as usize { due.count() } else { 0 };
+        for _ in 0..files {
             self.add_random_file(at, &parent)?;
         }
         for _ in 0..self.population.subdirectory_count(self.open[at].depth) {
@@ -235,7 +244,8 @@ impl Grower {
         if self.population.one_in(100) {
             data.xattrs.push((c"user.provenance", vec![b'p'; 900]));
         }
-        if self.to_change.pop_if(|&mut least| least <= self.serial).is_some() {
+        if self.changes_here > 0 && self.to_change.pop().is_some() {
+            self.changes_here -= 1;
             spec.uid += 1;
             self.changed[object.mdt].push(object.fid);
         }

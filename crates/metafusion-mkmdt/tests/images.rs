@@ -23,7 +23,7 @@ fn recipe(shape: Shape, inodes: u32, mdts: u32, dirdata: bool) -> Recipe {
         oddities: true,
         osts: false,
         changes: None,
-        bursts: None,
+        directories: None,
         no_truth: false,
     }
 }

@@ -182,14 +182,14 @@ async fn with_aggregates(
     partial: Partial,
     is_root: bool,
 ) -> Result<Built> {
-    // Where each owner has few of the files, it would be their raw values over again.
-    let most_bytes = (64 << 10) + 8 * node.rows as usize;
-    let (finished, remainder) = partial.finish((!is_root).then(|| node.span()), most_bytes).await?;
+    let (finished, remainder) = partial.finish((!is_root).then(|| node.span())).await?;
     if finished.num_rows() > 0 {
         node.aggregates =
             Some(uploads.put(AGGREGATES, "parquet", encode_aggregates(&finished)?).await?);
     }
-    if let Some(cells) = remainder.as_batch().filter(|_| !is_root) {
+    // A larger one would be the files' values over again.
+    if !is_root && remainder.owner_bytes() <= (64 << 10) + 8 * node.rows as usize {
+        let cells = &remainder.0;
         node.remainder = Some(uploads.put(AGGREGATES, "arrows", encode_remainder(cells)?).await?);
     }
     node.stored_bytes += node.objects().map(|object| object.bytes).sum::<u64>();
@@ -204,7 +204,7 @@ pub fn remainder<'a>(
 ) -> BoxFuture<'a, Result<Remainder>> {
     async move {
         if let Some(object) = &node.remainder {
-            return Ok(decode_remainder(&storage.read(object).await?)?.into());
+            return Ok(Remainder(decode_remainder(&storage.read(object).await?)?));
         }
         let mut partial = aggregate.partial();
         if node.height == 0 {
@@ -218,7 +218,7 @@ pub fn remainder<'a>(
                 partial.merge(remainder(storage, aggregate, &child).await?)?;
             }
         }
-        let (_, remainder) = partial.finish(Some(node.span()), 0).await?;
+        let (_, remainder) = partial.finish(Some(node.span())).await?;
         Ok(remainder)
     }
     .boxed()

@@ -8,7 +8,7 @@ use datafusion::arrow::array::{
 use datafusion::arrow::compute::{concat, take};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
-use metafusion_sketch::{Groups, RAW_LIMIT, Spec};
+use metafusion_sketch::{Groups, Spec};
 
 use super::interner::Interner;
 use super::totals::Totals;
@@ -148,20 +148,6 @@ impl Cells {
             }
         }
         Ok(())
-    }
-
-    pub fn len(&self) -> usize {
-        self.totals.len()
-    }
-
-    /// Roughly the size of the cells as batches.
-    pub fn encoded_bytes(&self) -> usize {
-        let of = |groups: &Groups| {
-            (0..self.len())
-                .map(|cell| groups.get(cell).count().min(RAW_LIMIT as u64) as usize)
-                .sum::<usize>()
-        };
-        self.measures.iter().map(of).sum::<usize>() * size_of::<i64>()
     }
 
     /// The memory that the cells hold.

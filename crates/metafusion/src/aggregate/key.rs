@@ -11,6 +11,8 @@ use std::ops::RangeInclusive;
 const OWNERS: [&str; 5] = ["user_id", "group_id", "project_id", "fileset", "tag"];
 const FILESET: u8 = 3;
 const TAG: u8 = 4;
+/// All the owners of a file. Such a cell is added to the cell of each before it becomes a row.
+const TOGETHER: u8 = 5;
 /// A number that may be NULL.
 pub const NUMBER_BYTES: usize = 9;
 
@@ -30,6 +32,7 @@ pub fn read_number(bytes: &[u8]) -> Option<i64> {
 /// Appends the key of all the owners of a file together.
 #[inline]
 pub fn write_owners(ids: [Option<i64>; 3], fileset: Option<&str>, out: &mut Vec<u8>) {
+    out.push(TOGETHER);
     out.extend_from_slice(ids.map(number).as_flattened());
     if let Some(name) = fileset {
         out.push(FILESET);
@@ -43,12 +46,17 @@ pub fn write_tag(tag: &str, out: &mut Vec<u8>) {
     out.extend_from_slice(tag.as_bytes());
 }
 
-/// The key of each known owner in what [`write_owners`] or [`write_tag`] wrote.
+/// Whether [`write_owners`] wrote a key.
+pub fn is_together(key: &[u8]) -> bool {
+    key.first() == Some(&TOGETHER) && key.len() > 3 * NUMBER_BYTES
+}
+
+/// The key of each known owner in what [`write_owners`] wrote. Any other key stays as it is.
 pub fn each_owner(owners: &[u8]) -> Vec<Vec<u8>> {
-    if owners[0] == TAG {
+    if !is_together(owners) {
         return vec![owners.into()];
     }
-    let (ids, fileset) = owners.split_at(3 * NUMBER_BYTES);
+    let (ids, fileset) = owners[1..].split_at(3 * NUMBER_BYTES);
     let known = (0..).zip(ids.chunks(NUMBER_BYTES)).filter(|(_, id)| read_number(id).is_some());
     known
         .map(|(kind, id)| [&[kind], id].concat())

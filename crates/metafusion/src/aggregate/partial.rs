@@ -1,14 +1,16 @@
 //! The index of a span of paths, which merges with those of its neighbours.
 
+use std::borrow::Cow;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{AsArray, BinaryArray, RecordBatch};
 use datafusion::arrow::compute::{concat_batches, interleave_record_batch};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::exec_err;
 use datafusion::error::Result;
 
-use super::cells::{self, Cells};
+use super::cells;
 use super::collect::{self, Collector, Family};
 use super::key;
 use super::rollup::{Rollup, Shape};
@@ -49,12 +51,9 @@ impl Partial {
     }
 
     /// Adds the remainder of a partial with the same settings.
-    pub fn merge(&mut self, Remainder { cells, owners }: Remainder) -> Result<()> {
+    pub fn merge(&mut self, Remainder(cells): Remainder) -> Result<()> {
         if cells.schema() != cells::schema(self.shape.specs().len()) {
             return exec_err!("these are not the columns of a partial aggregate");
-        }
-        if let Some(owners) = owners {
-            self.collector.cells(Family::Owners).absorb(*owners, |key| vec![key.into()])?;
         }
         self.inherited.push(cells);
         Ok(())
@@ -62,62 +61,63 @@ impl Partial {
 
     /// Gives the finished rows, and the remainder. Every file in `span`, in the byte order of
     /// `path`, must have been added. `None` means all files, and leaves no remainder.
-    ///
-    /// The remainder is a batch unless its owners would take over about `most_bytes` there.
     pub async fn finish(
         mut self,
         span: Option<RangeInclusive<String>>,
-        most_bytes: usize,
     ) -> Result<(RecordBatch, Remainder)> {
-        let owners = self.collector.cells(Family::Owners).take()?;
-        // Each goes into a user's cell and a group's.
-        let stays = span.is_some()
-            && 2 * owners.encoded_bytes() > most_bytes
-            && owners.len() <= MAX_OWNER_CELLS;
-        let principals = self.collector.cells(Family::Directories);
-        let owners = if stays {
-            Some(Box::new(owners))
-        } else {
-            principals.absorb(owners, key::each_owner).map(|()| None)?
-        };
-        let (mut rollup, mut parts) = (Rollup::new(self.shape, span), Vec::new());
-        let batches = principals.drain()?.chain(self.inherited.into_iter().map(Ok));
-        let batches = batches.collect::<Result<Vec<_>>>()?;
-        let mut order = Vec::new();
-        for (batch, cells) in batches.iter().enumerate() {
-            order.extend(
-                cells::columns(cells).0.iter().enumerate().map(|(row, key)| (key, (batch, row))),
-            );
+        let mut batches = self.inherited;
+        for family in [Family::Directories, Family::Owners] {
+            for batch in self.collector.cells(family).drain()? {
+                batches.push(batch?);
+            }
         }
-        order.sort();
+        let order = in_order(&batches, span.is_none());
+        let (mut rollup, mut parts) = (Rollup::new(self.shape, span), Vec::new());
         for some in order.chunks(cells::BATCH_ROWS) {
             let places: Vec<_> = some.iter().map(|it| it.1).collect();
-            let cells = interleave_record_batch(&Vec::from_iter(&batches), &places)?;
-            parts.push(rollup.push(Some(&cells)).await?);
+            let (schema, mut columns, _) =
+                interleave_record_batch(&Vec::from_iter(&batches), &places)?.into_parts();
+            columns[0] = Arc::new(BinaryArray::from_iter_values(some.iter().map(|it| &it.0)));
+            parts.push(rollup.push(Some(&RecordBatch::try_new(schema, columns)?)).await?);
         }
         parts.push(rollup.push(None).await?);
         let joined =
             |at: usize| concat_batches(parts[0][at].schema_ref(), parts.iter().map(|it| &it[at]));
-        Ok((joined(0)?, Remainder { cells: joined(1)?, owners }))
+        Ok((joined(0)?, Remainder(joined(1)?)))
     }
 }
 
-/// What a [`Partial`] knows of the principals that reach beyond its span.
-pub struct Remainder {
-    cells: RecordBatch,
-    /// By all of a file's owners together.
-    owners: Option<Box<Cells>>,
+/// A key, and the batch and row of a cell that belongs to it.
+type Entry<'a> = (Cow<'a, [u8]>, (usize, usize));
+
+/// The cells by key. One of several owners together comes under each of them in the end, or
+/// sooner if there are too many such mixes.
+fn in_order(batches: &[RecordBatch], is_last: bool) -> Vec<Entry<'_>> {
+    let mut order = Vec::<Entry>::new();
+    for (batch, cells) in batches.iter().enumerate() {
+        let keys = cells::columns(cells).0.iter().flatten().enumerate();
+        order.extend(keys.map(|(row, key)| (key.into(), (batch, row))));
+    }
+    order.sort();
+    let mixes = order.chunk_by(|a, b| a.0 == b.0).filter(|it| key::is_together(&it[0].0));
+    if is_last || mixes.count() > MAX_OWNER_CELLS {
+        for (owners, place) in Vec::from_iter(order.extract_if(.., |it| key::is_together(&it.0))) {
+            order.extend(key::each_owner(&owners).into_iter().map(|key| (key.into(), place)));
+        }
+        order.sort();
+    }
+    order
 }
+
+/// What a [`Partial`] knows of the principals that reach beyond its span, in a form that can be stored.
+pub struct Remainder(pub RecordBatch);
 
 impl Remainder {
-    /// The remainder in a form that can be stored, and that `From` takes back, if it was small.
-    pub fn as_batch(&self) -> Option<&RecordBatch> {
-        self.owners.is_none().then_some(&self.cells)
-    }
-}
-
-impl From<RecordBatch> for Remainder {
-    fn from(cells: RecordBatch) -> Self {
-        Self { cells, owners: None }
+    /// How many bytes its owners take. Where each has few of the files, it holds their raw values.
+    pub fn owner_bytes(&self) -> usize {
+        let (keys, _, summaries) = cells::columns(&self.0);
+        let owners = keys.iter().flatten().take_while(|key| !key.starts_with(b"/")).count();
+        let bytes = summaries.iter().map(|it| it.as_binary::<i64>().value_offsets());
+        bytes.map(|offsets| (offsets[owners] - offsets[0]) as usize).sum()
     }
 }
