@@ -25,6 +25,7 @@ use crate::task::Task;
 const BUFFERED_BYTES: usize = 4 << 20;
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
+pub type Replies = BoxStream<'static, Result<Vec<u8>>>;
 
 #[derive(Clone, Debug)]
 pub struct Client {
@@ -110,13 +111,20 @@ impl Client {
         Ok(futures::stream::iter(batches).flatten().inspect(move |_| _ = &held).boxed())
     }
 
-    /// The reply to a task that gives no rows, and the rest of its stream.
-    pub async fn ask(&self, task: Task) -> Result<(Vec<u8>, Batches)> {
-        let mut batches = self.run(task);
-        let first = batches.try_next().await?;
-        let reply = first.and_then(|it| {
-            Some(it.columns().first()?.as_binary_opt::<i64>()?.iter().next()??.to_vec())
-        });
-        Ok((reply.ok_or_else(|| at_worker(&self.address, &refused("it gave no reply")))?, batches))
+    /// The replies to a task that gives no rows.
+    pub fn replies(&self, task: Task) -> Replies {
+        let values = |batch: RecordBatch| {
+            let column = batch.columns().first().and_then(|it| it.as_binary_opt::<i64>());
+            let values: Vec<_> = column.into_iter().flatten().flatten().map(Vec::from).collect();
+            futures::stream::iter(values).map(Ok)
+        };
+        self.run(task).map_ok(values).try_flatten().boxed()
+    }
+
+    /// The first of them, and the rest.
+    pub async fn ask(&self, task: Task) -> Result<(Vec<u8>, Replies)> {
+        let mut replies = self.replies(task);
+        let first = replies.try_next().await?;
+        Ok((first.ok_or_else(|| at_worker(&self.address, &refused("it gave no reply")))?, replies))
     }
 }

@@ -1,21 +1,26 @@
 //! Holds the workers' devices open for a scan.
 
+use std::collections::BTreeSet;
+
+use datafusion::common::config::ConfigOptions;
 use datafusion::error::Result;
 use futures::future::try_join_all;
+use metafusion::extension::deliver;
 use metafusion_lustre::Offer;
 use parking_lot::Mutex;
 
-use crate::client::{Batches, Client};
+use crate::client::{Client, Replies};
 use crate::error::{at_worker, refused};
 use crate::link::PATIENCE;
 use crate::task::{Request, Task};
 use crate::topology::{Target, Topology};
+use crate::{Cluster, findings};
 
 /// While it lives, every worker has its devices open for one scan.
 pub struct Lease {
     pub id: u128,
     pub offers: Vec<Vec<Offer>>,
-    _streams: Mutex<Vec<Batches>>,
+    _streams: Mutex<Vec<Replies>>,
 }
 
 impl Lease {
@@ -43,6 +48,28 @@ impl Lease {
         };
         let (offers, streams) = try_join_all(clients.iter().map(open)).await?.into_iter().unzip();
         Ok(Self { id, offers, _streams: Mutex::new(streams) })
+    }
+
+    /// A task under this lease, with no payload.
+    pub fn task(&self, request: Request) -> Task {
+        Task { lease: self.id, request, payload: Vec::new() }
+    }
+
+    /// Takes what the work of `worker` found, there and on the OSTs. This also proves that they
+    /// were still there when it ended.
+    pub async fn conclude(
+        &self,
+        cluster: &Cluster,
+        worker: usize,
+        config: &ConfigOptions,
+    ) -> Result<()> {
+        let osts = cluster.topology.osts().map(|it| it.worker);
+        for worker in BTreeSet::from_iter(osts.chain([worker])) {
+            let client = &cluster.clients[worker];
+            let (reply, _) = client.ask(self.task(Request::Findings)).await?;
+            deliver(findings::decode(&reply, &client.address)?, config)?;
+        }
+        Ok(())
     }
 
     /// Fails if a worker has been started again with other devices.

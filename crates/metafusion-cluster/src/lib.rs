@@ -18,11 +18,13 @@
 
 #![forbid(unsafe_code)]
 
+mod changelog;
 mod client;
 mod cluster;
 mod credentials;
 mod error;
 mod findings;
+mod hard_links;
 mod lease;
 mod link;
 mod peers;

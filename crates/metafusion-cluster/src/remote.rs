@@ -1,9 +1,8 @@
 //! The leaf of a plan that stands for work on the workers. It has a partition for each.
 
 use std::any::Any;
-use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
@@ -16,22 +15,31 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
 use datafusion::physical_plan::DisplayFormatType;
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::stream::{EmptyRecordBatchStream, RecordBatchStreamAdapter};
 use futures::{StreamExt, TryStreamExt};
-use metafusion::extension::{Gather, deliver};
+use metafusion::extension::{Gather, Identity};
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::client::Batches;
-use crate::findings;
+use crate::error::refused;
+use crate::hard_links::Diverted;
 use crate::lease::Lease;
 use crate::portable::Above;
 use crate::scan::Scan;
 use crate::task::{Request, Task};
 use crate::{Cluster, Plan};
 
-/// The partitions of one execution share a lease, and so the OSTs' catalogues.
-type SharedLease =
-    tokio::sync::Mutex<std::sync::Weak<OnceCell<Result<Lease, Arc<DataFusionError>>>>>;
+type LeaseCell = OnceCell<Result<Arc<Lease>, Arc<DataFusionError>>>;
+
+/// What the partitions of one execution share.
+#[derive(Default)]
+struct Shared {
+    /// With one lease, the OSTs are read once.
+    lease: Mutex<Weak<LeaseCell>>,
+    diverted: Diverted,
+}
 
 #[derive(Clone, Debug)]
 pub struct Remote {
@@ -41,11 +49,18 @@ pub struct Remote {
     pub above: Above,
     pub shown_filters: Vec<String>,
     pub ignores_journal: bool,
+    pub identity: Option<Identity>,
 }
 
 impl Remote {
     /// The same, with the work of one more operator, if that can be sent.
     pub fn under(&self, operator: &Plan) -> Option<Self> {
+        // A worker that stopped early would leave out names that decide which one is first.
+        let has_limit = |it: &AggregateExec| it.limit_options().is_some();
+        let may_stop = operator.fetch().is_some() || operator.downcast_ref().is_some_and(has_limit);
+        if may_stop && self.identity.is_some() {
+            return None;
+        }
         Some(Self { above: self.above.under(operator)?, ..self.clone() })
     }
 
@@ -61,41 +76,38 @@ impl Remote {
     async fn start(
         self,
         worker: usize,
-        shared: Arc<SharedLease>,
+        shared: Arc<Shared>,
         context: Arc<TaskContext>,
     ) -> Result<Batches> {
         let cell = {
-            let mut shared = shared.lock().await;
-            let cell = shared.upgrade().unwrap_or_default();
-            *shared = Arc::downgrade(&cell);
+            let mut known = shared.lease.lock();
+            let cell = known.upgrade().unwrap_or_default();
+            *known = Arc::downgrade(&cell);
             cell
         };
-        let Cluster { clients, topology } = self.cluster;
-        let lease = cell
-            .get_or_init(async || {
-                Lease::take(&clients, self.ignores_journal).await.map_err(Arc::new)
+        let Cluster { clients, topology } = &self.cluster;
+        let take = async || Lease::take(clients, self.ignores_journal).await.map_err(Arc::new);
+        let lease =
+            Arc::clone(cell.get_or_init(async || take().await.map(Arc::new)).await.as_ref()?);
+        lease.check(topology)?;
+        let request = Request::Scan(Scan { worker, ..self.scan.clone() }.into());
+        let payload = self.above.encoded.clone();
+        let mut rows = clients[worker].run(Task { payload, ..lease.task(request) });
+        if let Some(identity) = &self.identity {
+            let replies = clients[worker].replies(lease.task(Request::HardLinks));
+            let kept = shared.diverted.keep(replies, identity, self.workers.len(), &context)?;
+            rows = futures::stream::select(rows, kept).boxed();
+        }
+        let end = async move {
+            lease.conclude(&self.cluster, worker, context.session_config().options()).await?;
+            drop((cell, lease));
+            let marked = self.identity.as_ref().map(|it| shared.diverted.finish(it)).transpose()?;
+            Result::<Batches>::Ok(match marked.flatten() {
+                Some(rows) => self.scan.output(&self.above, rows, context).await?.boxed(),
+                None => futures::stream::empty().boxed(),
             })
-            .await
-            .as_ref()?;
-        lease.check(&topology)?;
-        let id = lease.id;
-        let request = Request::Scan(Scan { worker, ..self.scan }.into());
-        let rows = clients[worker].run(Task { lease: id, request, payload: self.above.encoded });
-        // This also proves that the worker was still there when its rows ended.
-        let findings = async move {
-            for worker in BTreeSet::from_iter(topology.osts().map(|it| it.worker).chain([worker])) {
-                let (reply, _) = clients[worker]
-                    .ask(Task { lease: id, request: Request::Findings, payload: Vec::new() })
-                    .await?;
-                deliver(
-                    findings::decode(&reply, &clients[worker].address)?,
-                    context.session_config().options(),
-                )?;
-            }
-            drop(cell);
-            Ok(None)
         };
-        Ok(rows.chain(futures::stream::once(findings).try_filter_map(async |it| Ok(it))).boxed())
+        Ok(rows.chain(futures::stream::once(end).try_flatten()).boxed())
     }
 }
 
@@ -109,7 +121,7 @@ impl DataSource for Remote {
     }
 
     fn create_sibling_state(&self, _: &ConfigOptions) -> Option<Arc<dyn Any + Send + Sync>> {
-        Some(Arc::new(SharedLease::default()))
+        Some(Arc::new(Shared::default()))
     }
 
     fn open_with_args(&self, args: OpenArgs) -> Result<SendableRecordBatchStream> {
@@ -117,7 +129,8 @@ impl DataSource for Remote {
         let Some(&worker) = self.workers.get(args.partition) else {
             return Ok(Box::pin(EmptyRecordBatchStream::new(schema)));
         };
-        let shared = args.sibling_state.and_then(|it| it.downcast().ok()).unwrap_or_default();
+        let shared = args.sibling_state.and_then(|it| it.downcast().ok());
+        let shared = shared.ok_or_else(|| refused("the workers' partitions must run together"))?;
         let batches =
             futures::stream::once(self.clone().start(worker, shared, args.context)).try_flatten();
         let checked = batches.map(move |batch| {

@@ -7,14 +7,16 @@ use chrono::{DateTime, Utc};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::error::Result;
-use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionContext;
 use metafusion::extension::{Gather, Share, set_share};
 use metafusion::{AgeBands, Table};
 use serde::{Deserialize, Serialize};
 
+use crate::Plan;
 use crate::error::refused;
+use crate::hard_links::{Pipe, identity_of};
 use crate::portable::{Above, decode_filter};
 use crate::table::Kind;
 use crate::topology::Topology;
@@ -57,12 +59,20 @@ pub struct Scan {
     pub filters: Vec<Vec<u8>>,
     pub limit: Option<usize>,
     pub as_of_micros: i64,
-    /// If it is set, the rows become the cells of an index with this sketch, depth, reference time
-    /// and bands of age.
-    pub cells: Option<(String, usize, i64, Option<AgeBands>)>,
+    /// If it is set, the rows become the cells of that index.
+    pub cells: Option<Index>,
     /// The position of the worker that is asked.
     pub worker: usize,
     pub topology: Topology,
+}
+
+/// A [`Gather`] as it travels.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Index {
+    sketch: String,
+    max_depth: usize,
+    as_of_micros: i64,
+    ages: Option<AgeBands>,
 }
 
 fn time(micros: i64) -> DateTime<Utc> {
@@ -72,12 +82,12 @@ fn time(micros: i64) -> DateTime<Utc> {
 impl Scan {
     pub fn gathered(self, gather: &Gather) -> Self {
         Self {
-            cells: Some((
-                gather.sketch.name().into(),
-                gather.max_depth,
-                gather.as_of.timestamp_micros(),
-                gather.ages.clone(),
-            )),
+            cells: Some(Index {
+                sketch: gather.sketch.name().into(),
+                max_depth: gather.max_depth,
+                as_of_micros: gather.as_of.timestamp_micros(),
+                ages: gather.ages.clone(),
+            }),
             ..self
         }
     }
@@ -119,26 +129,41 @@ impl Scan {
         }
     }
 
+    /// Runs on a worker. The rows that may share their inode with another's go to `hard_links`.
     pub async fn run(
         &self,
         above: &[u8],
         shared: Option<&dyn SharedStorage>,
+        hard_links: &Pipe,
         ctx: &SessionContext,
     ) -> Result<SendableRecordBatchStream> {
         let filters =
             self.filters.iter().map(|it| decode_filter(it)).collect::<Result<Vec<_>>>()?;
-        let table = self.table(shared, ctx).await?;
-        let rows = table.scan(&ctx.state(), self.projection.as_ref(), &filters, self.limit).await?;
-        let plan = Above::decode(above, time(self.as_of_micros))?.over(rows)?;
-        let Some((sketch, max_depth, as_of, ages)) = &self.cells else {
-            return execute_stream(plan, ctx.task_ctx());
+        let (table, projection) = (self.table(shared, ctx).await?, self.projection.as_ref());
+        let rows = match identity_of(&*table, projection)? {
+            // An inode's first name may be outside the filters.
+            Some(identity) => {
+                let columns = identity.input.positions().into();
+                let rows = table.scan(&ctx.state(), Some(&columns), &[], None).await?;
+                hard_links.divert(rows, &identity, ctx.task_ctx())?
+            }
+            None => table.scan(&ctx.state(), projection, &filters, self.limit).await?,
         };
-        let gather = Gather {
-            sketch: sketch.parse().map_err(refused)?,
-            max_depth: *max_depth,
-            as_of: time(*as_of),
-            ages: ages.clone(),
+        self.output(&Above::decode(above, time(self.as_of_micros))?, rows, ctx.task_ctx()).await
+    }
+
+    /// What `above`, and any index, make of some rows.
+    pub async fn output(
+        &self,
+        above: &Above,
+        rows: Plan,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let plan = above.over(rows)?;
+        let Some(Index { sketch, max_depth, as_of_micros, ages }) = self.cells.clone() else {
+            return execute_stream(plan, context);
         };
-        gather.cells(plan, &ctx.task_ctx()).await
+        let sketch = sketch.parse().map_err(refused)?;
+        Gather { sketch, max_depth, as_of: time(as_of_micros), ages }.cells(plan, &context).await
     }
 }

@@ -17,10 +17,13 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::changelog::Follow;
 use crate::client::Batches;
 use crate::error::refused;
+use crate::hard_links::Pipe;
 use crate::scan::Scan;
 use crate::task::{Request, Task, reply, reply_schema};
+use crate::topology::Topology;
 use crate::{Credentials, SharedStorage, findings, peers};
 
 /// A lease ends a moment after its query does.
@@ -43,6 +46,7 @@ struct Opened {
     host: Host,
     ctx: SessionContext,
     monitor: Monitor,
+    hard_links: Pipe,
     _permit: OwnedSemaphorePermit,
 }
 
@@ -98,6 +102,10 @@ impl Service {
         let bytes = match request {
             Request::Open { ignores_journal } => return self.open(lease, ignores_journal).await,
             Request::Scan(scan) => return self.scan(lease, opened?, *scan, payload),
+            Request::HardLinks => {
+                return Ok(opened?.hard_links.replies()?.map(|it| reply(&it)).boxed());
+            }
+            Request::Follow(follow) => return self.follow(lease, opened?, *follow),
             Request::Read { mdt, offset, len } => {
                 off_runtime(move || opened?.host.read(mdt, offset, len).map_err(refused)).await??
             }
@@ -130,7 +138,8 @@ impl Service {
             off_runtime(move || Host::open(&service.mdts, &service.osts, options).map_err(refused))
                 .await??;
         let offers = serde_json::to_vec(&host.offers()).map_err(refused)?;
-        let holding = Holding(Arc::new(Opened { host, ctx, monitor, _permit: permit }));
+        let hard_links = Pipe::default();
+        let holding = Holding(Arc::new(Opened { host, ctx, monitor, hard_links, _permit: permit }));
         let mut leases = self.leases.lock();
         leases.retain(|_, it| it.strong_count() > 0);
         leases.insert(lease, Arc::downgrade(&holding.0));
@@ -140,6 +149,26 @@ impl Service {
             .boxed())
     }
 
+    /// The session of a worker's part in the work on a file system.
+    fn session(
+        &self,
+        lease: u128,
+        opened: &Opened,
+        worker: usize,
+        topology: &Topology,
+    ) -> Result<SessionContext> {
+        let offers = opened.host.offers();
+        let own = topology.targets.iter().filter(|it| it.worker == worker);
+        if let Some(other) =
+            own.map(|it| &it.offer.path).find(|&path| offers.iter().all(|it| it.path != *path))
+        {
+            return Err(refused(format!("{other} is not served here")));
+        }
+        let ctx = SessionContext::new_with_state(opened.ctx.state());
+        set_peers(&ctx, peers::neighbours(lease, worker, topology, &self.credentials)?);
+        Ok(ctx)
+    }
+
     fn scan(
         &self,
         lease: u128,
@@ -147,19 +176,11 @@ impl Service {
         scan: Scan,
         above: Vec<u8>,
     ) -> Result<Batches> {
-        let offers = opened.host.offers();
-        let own = scan.topology.targets.iter().filter(|it| it.worker == scan.worker);
-        if let Some(other) =
-            own.map(|it| &it.offer.path).find(|&path| offers.iter().all(|it| it.path != *path))
-        {
-            return Err(refused(format!("{other} is not served here")));
-        }
-        let ctx = SessionContext::new_with_state(opened.ctx.state());
-        set_peers(&ctx, peers::neighbours(lease, scan.worker, &scan.topology, &self.credentials)?);
+        let ctx = self.session(lease, &opened, scan.worker, &scan.topology)?;
         let mut rows = RecordBatchReceiverStreamBuilder::new(reply_schema(), 2);
         let (outlet, shared) = (rows.tx(), self.shared.clone());
         let send = async move {
-            let (mut batches, _lease) = (scan.run(&above, shared.as_deref(), &ctx).await?, opened);
+            let mut batches = scan.run(&above, shared.as_deref(), &opened.hard_links, &ctx).await?;
             while let Some(batch) = batches.try_next().await?
                 && outlet.send(Ok(batch)).await.is_ok()
             {}
@@ -167,5 +188,19 @@ impl Service {
         };
         rows.spawn_on(send, &self.compute);
         Ok(rows.build().boxed())
+    }
+
+    fn follow(&self, lease: u128, opened: Arc<Opened>, follow: Follow) -> Result<Batches> {
+        let ctx = self.session(lease, &opened, follow.worker, &follow.topology)?;
+        let mut replies = RecordBatchReceiverStreamBuilder::new(reply_schema(), 2);
+        let outlet = replies.tx();
+        let send = move |bytes: Vec<u8>| {
+            outlet.blocking_send(reply(&bytes)).map_err(|_| refused("the query has ended here"))
+        };
+        replies.spawn_blocking_on(
+            move || follow.answer(&ctx, send).map(|()| drop(opened)),
+            &self.compute,
+        );
+        Ok(replies.build().boxed())
     }
 }

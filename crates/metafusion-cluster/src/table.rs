@@ -11,8 +11,9 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::empty::EmptyExec;
 use metafusion::extension::query_settings;
-use metafusion::{FilesTable, LustreTable, SequentialTable, Table};
+use metafusion::{LustreTable, SequentialTable, Table};
 
+use crate::hard_links::identity_of;
 use crate::portable::{Above, encode_filter};
 use crate::remote::Remote;
 use crate::scan::{Origin, Scan};
@@ -68,37 +69,6 @@ pub struct RemoteTable {
     pub model: Arc<dyn TableProvider>,
 }
 
-impl RemoteTable {
-    fn plan(
-        &self,
-        session: &dyn Session,
-        projection: Option<Vec<usize>>,
-        filters: &[Expr],
-        limit: Option<usize>,
-    ) -> Result<Plan> {
-        let (as_of, ignores_journal) = query_settings(session.config_options());
-        let hole = Arc::new(EmptyExec::new(project_schema(&self.schema(), projection.as_ref())?));
-        let scan = Scan {
-            origin: self.origin.clone(),
-            projection,
-            filters: filters.iter().filter_map(encode_filter).collect(),
-            limit,
-            as_of_micros: as_of.timestamp_micros(),
-            cells: None,
-            worker: 0,
-            topology: (*self.cluster.topology).clone(),
-        };
-        Ok(DataSourceExec::from_data_source(Remote {
-            cluster: self.cluster.clone(),
-            workers: self.workers.clone(),
-            scan,
-            above: Above::new(hole, as_of)?,
-            shown_filters: filters.iter().map(ToString::to_string).collect(),
-            ignores_journal,
-        }))
-    }
-}
-
 #[async_trait]
 impl TableProvider for RemoteTable {
     fn schema(&self) -> SchemaRef {
@@ -128,15 +98,26 @@ impl TableProvider for RemoteTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Plan> {
-        let export = self.model.downcast_ref::<FilesTable>();
-        match export.map(|it| it.hard_links(projection)).transpose()?.flatten() {
-            // An inode's names may be in several shares, and its first outside the filters.
-            Some(identity) => {
-                let rows =
-                    self.plan(session, Some(identity.input.positions().into()), &[], None)?;
-                identity.mark(rows)
-            }
-            None => self.plan(session, projection.cloned(), filters, limit),
-        }
+        let (as_of, ignores_journal) = query_settings(session.config_options());
+        let hole = Arc::new(EmptyExec::new(project_schema(&self.schema(), projection)?));
+        let scan = Scan {
+            origin: self.origin.clone(),
+            projection: projection.cloned(),
+            filters: filters.iter().filter_map(encode_filter).collect(),
+            limit,
+            as_of_micros: as_of.timestamp_micros(),
+            cells: None,
+            worker: 0,
+            topology: (*self.cluster.topology).clone(),
+        };
+        Ok(DataSourceExec::from_data_source(Remote {
+            cluster: self.cluster.clone(),
+            workers: self.workers.clone(),
+            scan,
+            above: Above::new(hole, as_of)?,
+            shown_filters: filters.iter().map(ToString::to_string).collect(),
+            ignores_journal,
+            identity: identity_of(&*self.model, projection)?,
+        }))
     }
 }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{LargeBinaryArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::ipc::reader::StreamReader;
+use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -13,6 +15,7 @@ use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConve
 use serde::{Deserialize, Serialize};
 
 use crate::Plan;
+use crate::changelog::Follow;
 use crate::error::refused;
 use crate::scan::Scan;
 use crate::service::Service;
@@ -26,6 +29,10 @@ pub enum Request {
     },
     /// Gives rows. The payload is the plan above the scan.
     Scan(Box<Scan>),
+    /// Replies with each batch that the scan of this lease sets apart, as its inodes may have other names.
+    HardLinks,
+    /// Replies with each change that the worker's changelogs tell of, and then with how far it got.
+    Follow(Box<Follow>),
     Read {
         mdt: u32,
         offset: u64,
@@ -46,7 +53,7 @@ pub struct Task {
     pub payload: Vec<u8>,
 }
 
-/// The columns of any reply but rows: one value in one row.
+/// The columns of any reply but rows: a value in each row.
 pub fn reply_schema() -> SchemaRef {
     Schema::new(vec![Field::new("reply", DataType::LargeBinary, false)]).into()
 }
@@ -56,6 +63,20 @@ pub fn reply(bytes: &[u8]) -> Result<RecordBatch> {
         reply_schema(),
         vec![Arc::new(LargeBinaryArray::from_vec(vec![bytes]))],
     )?)
+}
+
+/// Appends rows to a reply.
+pub fn write_rows(rows: &RecordBatch, reply: Vec<u8>) -> Result<Vec<u8>> {
+    let mut writer = StreamWriter::try_new(reply, rows.schema_ref())?;
+    writer.write(rows)?;
+    Ok(writer.into_inner()?)
+}
+
+/// Reads what [`write_rows`] appended, which must have the columns of `schema`.
+pub fn read_rows(bytes: &[u8], schema: &SchemaRef) -> Result<RecordBatch> {
+    let rows =
+        StreamReader::try_new(bytes, None)?.next().ok_or_else(|| refused("no rows came"))??;
+    Ok(RecordBatch::try_new(Arc::clone(schema), rows.into_parts().1)?)
 }
 
 impl fmt::Debug for Task {

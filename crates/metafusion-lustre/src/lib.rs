@@ -29,7 +29,7 @@ mod tally;
 mod target;
 mod threads;
 
-pub use changelog::{Change, Changelog, Gap, Mark};
+pub use changelog::{Change, Changelog, Followed, Gap, Mark};
 pub use error::{BoxError, Error, Result};
 pub use fid::Fid;
 pub use memory::MemoryPool;

@@ -19,13 +19,14 @@ pub use crate::arguments::{Arguments, TableFunction};
 pub use crate::blocking::{off_runtime, spawn};
 pub use crate::constraint::stands_alone;
 use crate::files::store::Remote;
-pub use crate::files::{Identity, can_have_other_names, max_depth};
+pub use crate::files::{HardLinks, Identity, can_have_other_names, max_depth};
 use crate::findings::Findings;
 pub use crate::functions::{Fnmatch, Owners, directory_of, readable_size};
 use crate::lustre::Devices;
 pub use crate::runs::{sort_by_first_column, sorted};
 use crate::settings::Settings;
 pub use crate::sql_limits::checked_tokens;
+pub use crate::streams::{plan_of, received};
 use datafusion::common::config::ConfigOptions;
 use metafusion_lustre::{Options, Peers};
 

@@ -40,6 +40,7 @@ mod quantile;
 mod runs;
 mod settings;
 mod sql_limits;
+mod streams;
 mod time_units;
 
 use std::sync::Arc;

@@ -160,6 +160,31 @@ fn every_command_gives_the_local_answer_from_live_devices() {
 }
 
 #[test]
+fn a_refresh_follows_the_changelogs_of_workers() {
+    let scratch = tempfile::tempdir().unwrap();
+    let path = |name: &str| scratch.path().join(name).display().to_string();
+    let (store, link) = (path("store"), scratch.path().join("devices"));
+    // The workers open their devices for each query, so they see each generation in turn.
+    let mut site = None;
+    for archive in [MODERN[0], MODERN[1], LIVE] {
+        let Some(folder) = unpacked(archive) else { return };
+        let _ = std::fs::remove_file(&link);
+        std::os::unix::fs::symlink(folder, &link).unwrap();
+        let Some(site) = &site else {
+            succeeded(site.insert(Site::new(&link)).ask(&["snapshot", "create", &store]));
+            continue;
+        };
+        let refresh = site.ask(&["snapshot", "refresh", &store, "--changelog", "--format", "csv"]);
+        assert_eq!(refresh.stderr, "");
+        assert!(succeeded(refresh).contains(",changelog,"));
+        let rows = ["-c", "SELECT * FROM files", "--format", "ndjson"];
+        let stored = crate::run(&[&rows[..], &["--snapshot", &store]].concat());
+        let [stored, local] = [stored, site.local(&rows)].map(succeeded);
+        assert_same(archive, stored.lines().collect(), local.lines().collect());
+    }
+}
+
+#[test]
 fn a_failover_pair_counts_once() {
     let scratch = tempfile::tempdir().unwrap();
     let pair =
@@ -207,9 +232,10 @@ fn sources_on_shared_storage_are_divided() {
     let Some(index) = unpacked("gufi/index-rolled-up.tar.xz") else { return };
     let scratch = tempfile::tempdir().unwrap();
     let path = |name: &str| scratch.path().join(name).display().to_string();
-    // Each inode has two names, far apart, in a listing of three chunks.
+    // Every other inode has two names, far apart, in a listing of three chunks.
     let line = |at: u32| {
-        format!("{},2,{},/d{}/a-long-name-of-a-file-{at}\n", at % 30_000, at % 30_000, at % 7)
+        let (inode, nlink) = if at.is_multiple_of(2) { (at % 30_000, 2) } else { (at, 1) };
+        format!("{inode},{nlink},{inode},/d{}/a-long-name-of-a-file-{at}\n", at % 7)
     };
     std::fs::write(path("list"), (0..60_000).map(line).collect::<String>()).unwrap();
     let listing = ["--listing", &path("list"), "--layout", "inode,nlink,size,path"];
@@ -228,6 +254,10 @@ fn sources_on_shared_storage_are_divided() {
         for words in [
             &["-c", "SELECT path, is_primary FROM files"][..],
             &["-c", "SELECT count(*), sum(size) FROM files"],
+            &[
+                "-c",
+                "SELECT size % 3, count(*) FROM files WHERE is_primary AND path < '/d4' GROUP BY 1",
+            ],
             &["aggregate"],
         ] {
             let words = [words, source, &["--format", "csv"]].concat();
@@ -235,6 +265,9 @@ fn sources_on_shared_storage_are_divided() {
             assert_same(&words.join(" "), remote.lines().collect(), local.lines().collect());
         }
     }
+    let sum = ["-c", "EXPLAIN FORMAT INDENT SELECT sum(size) FROM files WHERE is_primary"];
+    let plan = succeeded(ask(&workers, &[&sum[..], &listing].concat()));
+    assert!(plan.contains("on_workers=[AggregateExec"), "{plan}");
     std::os::unix::fs::symlink(&index, path("store/files/link")).unwrap();
     assert_fails(
         &ask(&workers, &["--snapshot", &path("store"), "-c", "SELECT * FROM files"]),

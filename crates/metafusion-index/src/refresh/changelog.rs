@@ -11,13 +11,12 @@ use chrono::Utc;
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, StringArray, new_null_array};
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::DataFusionError;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use metafusion::extension::sort_by_first_column;
-use metafusion::{LustreError, Table};
-use metafusion_lustre::{Change, Gap, Mark};
+use metafusion::Table;
+use metafusion::extension::{received, sort_by_first_column, spawn};
+use metafusion_lustre::{Change, Followed, Mark};
 
 use super::edit::Edits;
 use super::scan::Scanner;
@@ -43,33 +42,22 @@ impl Store {
         scanner: &Scanner,
     ) -> Result<Result<Version, Rescan>> {
         let (time, schema) = (Utc::now(), Table::Files.schema());
-        let Source::Mdt { osts, .. } = &scanner.source else {
+        let Some(changelogs) = scanner.changelogs().await? else {
             return Err(Error::refused(format!(
-                "a changelog is followed only with --mdt, and the source is {}",
+                "a changelog is followed only with --mdt or --workers, and the source is {}",
                 scanner.source
             )));
         };
-        let names = |osts: &[PathBuf]| {
-            osts.iter().map(|it| it.file_name().map(ToOwned::to_owned)).collect::<BTreeSet<_>>()
-        };
         if Layout::columns_of(&schema) != base.layout.columns
-            || !matches!(&base.source, Source::Mdt { osts: old, .. } if names(old) == names(osts))
+            || !has_same_osts(&scanner.source, &base.source)
         {
             return Ok(Err("the last scan was not of these devices, or had other columns".into()));
         }
         let (outlet, changes) = tokio::sync::mpsc::channel(4);
-        let (open, old_marks) = (scanner.mdts(), base.marks.clone());
         let most_records = FEW_RECORDS.max(base.rows() / ROWS_PER_RECORD);
-        let reading = SpawnedTask::spawn_blocking(move || -> Result<Result<_, Gap>> {
-            let mdts = open()?.expect("the source is MDTs");
-            let marks = mdts.marks()?;
-            let send =
-                |it| outlet.blocking_send(it).map_err(|_| LustreError::Caller("cancelled".into()));
-            Ok(mdts.changes_since(&old_marks, most_records, send)?.map(|count| (count, marks)))
-        });
-        let changes = futures::stream::unfold(changes, async |mut it| Some((it.recv().await?, it)));
+        let reading = spawn(changelogs.changes_since(base.marks.clone(), most_records, outlet));
         let (storage, root, loose) = (self.storage.clone(), base.root.clone(), nullable(&schema));
-        let rows = changes.flat_map({
+        let rows = received(changes).flat_map({
             let loose = Arc::clone(&loose);
             move |change| rows_of(change, &storage, &root, &loose)
         });
@@ -79,8 +67,8 @@ impl Store {
             &self.ctx.task_ctx(),
         )
         .await?;
-        let (records, marks) = match reading.join_unwind().await?? {
-            Ok((0, _)) => return Ok(Ok(base.clone())),
+        let Followed { records, marks } = match reading.await?? {
+            Ok(Followed { records: 0, .. }) => return Ok(Ok(base.clone())),
             Ok(read) => read,
             Err(gap) => return Ok(Err(gap.to_string())),
         };
@@ -102,6 +90,17 @@ impl Store {
             Ok((version, changes))
         };
         self.conclude(Some(base), &uploads, write.await).await.map(Ok)
+    }
+}
+
+/// The marks tell whether the MDTs are the same.
+fn has_same_osts(source: &Source, older: &Source) -> bool {
+    let names = |osts: &[PathBuf]| {
+        osts.iter().map(|it| it.file_name().map(ToOwned::to_owned)).collect::<BTreeSet<_>>()
+    };
+    match (source, older) {
+        (Source::Mdt { osts, .. }, Source::Mdt { osts: old, .. }) => names(osts) == names(old),
+        _ => source == older,
     }
 }
 

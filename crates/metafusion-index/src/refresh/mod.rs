@@ -5,6 +5,7 @@
 
 mod arrivals;
 mod changelog;
+mod changelogs;
 mod edit;
 mod links;
 mod request;
@@ -78,7 +79,7 @@ impl Store {
             .absolute()?
             .described(&self.ctx)
             .await?;
-        if takes_new_listings && !(follows_changelog && matches!(named, Source::Mdt { .. })) {
+        if takes_new_listings && !(follows_changelog && named.is_lustre()) {
             return self.follow_listings(&base, &named).await;
         }
         if source.is_none() && !base.is_source_reusable {

@@ -8,18 +8,17 @@ use chrono::{DateTime, Utc};
 use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::functions::string::expr_fn::starts_with;
 use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{Expr, ident, lit};
 use datafusion::physical_plan::execute_stream_partitioned;
 use datafusion::prelude::SessionContext;
 use futures::{StreamExt, TryStreamExt};
-use metafusion::extension::{open_mdts, sort_by_first_column};
+use metafusion::extension::sort_by_first_column;
 use metafusion::{Globs, Monitor, Report};
-use metafusion_lustre::Mdts;
 use tempfile::NamedTempFile;
 
+use super::changelogs::Changelogs;
 use crate::compare::{Rows, keys, retain};
 use crate::tags::untagged;
 use crate::tree::Node;
@@ -90,25 +89,16 @@ impl Scanner {
         self.monitor.report()
     }
 
-    /// What opens the source, if that is MDTs. It may wait for a disk.
-    pub fn mdts(&self) -> impl FnOnce() -> Result<Option<Arc<Mdts>>> + Send + use<> {
-        let (ctx, source) = (self.ctx.clone(), self.source.clone());
-        move || match source {
-            Source::Mdt { devices, osts } => Ok(Some(open_mdts(&ctx, &devices, &osts)?)),
-            _ => Ok(None),
-        }
+    /// Its changelogs, if it is Lustre.
+    pub async fn changelogs(&self) -> Result<Option<Changelogs>> {
+        Changelogs::of(&self.source, &self.ctx).await
     }
 
     /// A damaged changelog does not keep a scan from being stored.
     async fn marks(&self) -> Result<Vec<Mark>> {
-        let open = self.mdts();
-        let marks = SpawnedTask::spawn_blocking(|| open().map(|mdts| mdts.map(|it| it.marks())));
-        let marks = marks.join_unwind().await??.transpose();
-        Ok(marks
-            .inspect_err(|error| self.notice(&error.to_string()))
-            .ok()
-            .flatten()
-            .unwrap_or_default())
+        let Some(changelogs) = self.changelogs().await? else { return Ok(Vec::new()) };
+        let marks = changelogs.marks().await;
+        Ok(marks.inspect_err(|error| self.notice(&error.to_string())).unwrap_or_default())
     }
 
     async fn table(&self, globs: Option<&Globs>) -> Result<Arc<dyn TableProvider>> {

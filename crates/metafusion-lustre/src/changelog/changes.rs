@@ -35,6 +35,15 @@ pub enum Change {
     GoneBelow(Vec<String>),
 }
 
+/// How far changelogs have been followed.
+#[derive(Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Followed {
+    /// How many records were read.
+    pub records: u64,
+    /// Where to go on from.
+    pub marks: Vec<Mark>,
+}
+
 /// A name that a record took away, or gave to something with a past.
 struct Name {
     parent: Fid,
@@ -77,16 +86,17 @@ impl Round {
 }
 
 impl Mdts {
-    /// Shows `visit` what has changed since `marks`, and gives the number of records read. After a
+    /// Shows `visit` what the changelogs on this server say has changed since `marks`. After a
     /// [`Gap`], what it has seen is not all.
     pub fn changes_since(
         self: &Arc<Self>,
         marks: &[Mark],
         most_records: u64,
         mut visit: impl FnMut(Change) -> Result<()>,
-    ) -> Result<Result<u64, Gap>> {
+    ) -> Result<Result<Followed, Gap>> {
         self.require_all()?;
-        let ranges = self.targets.iter().map(|mdt| unread(mdt, marks));
+        let new_marks = self.marks()?;
+        let ranges = self.own().map(|mdt| unread(mdt, marks));
         let ranges: Vec<_> = match ranges.collect::<Result<Result<_, _>>>()? {
             Ok(ranges) => ranges,
             Err(gap) => return Ok(Err(gap)),
@@ -96,7 +106,7 @@ impl Mdts {
             return Ok(Err(Gap::TooMany));
         }
         let (mut round, mut left) = (Round::default(), count);
-        for (mdt, range) in self.targets.iter().zip(ranges) {
+        for (mdt, range) in self.own().zip(ranges) {
             let mut records = Reader::new(Logs::of(&**mdt)?, |it| it.index < range.start)?;
             for index in range.clone() {
                 let next = records.find(|it| it.as_ref().ok().is_none_or(|it| it.index >= index));
@@ -112,7 +122,7 @@ impl Mdts {
                 }
             }
         }
-        Ok(Ok(count))
+        Ok(Ok(Followed { records: count, marks: new_marks }))
     }
 
     fn follow(
@@ -162,7 +172,7 @@ impl Mdts {
 
         let patterns = subtrees.iter().cloned().map(PathPattern::Prefix).collect();
         let access = Access { target: Target::Paths(patterns), ..Access::default() };
-        let Some(below) = access.list(self, true)? else { return Ok(Err(Gap::TooMany)) };
+        let Some(below) = access.find(self, true)? else { return Ok(Err(Gap::TooMany)) };
         let found = [&located, &masters]
             .map(|it| (0..it.found.len()).filter_map(|at| Some(it.inode(at)?.at)));
         let inodes = sorted(found.into_iter().flatten().chain(below));

@@ -30,7 +30,7 @@ pub struct Mark {
 }
 
 /// Why a changelog cannot tell what has changed.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Gap {
@@ -111,11 +111,11 @@ fn masked(on_server: Option<&str>, users: &[&User]) -> Vec<&'static str> {
 }
 
 impl Mdts {
-    /// The present place in each changelog that is on. Take it before a scan, and not after.
+    /// The present place in each changelog here that is on. Take it before a scan, and not after.
     pub fn marks(&self) -> Result<Vec<Mark>> {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let mut marks = Vec::new();
-        for mdt in &self.targets {
+        for mdt in self.own() {
             let (users, superblock) = (users(mdt)?, mdt.fs.superblock());
             let settled = now.saturating_sub(SETTLING).as_nanos() as i64;
             let settled = if superblock.needs_recovery() { settled } else { i64::MAX };

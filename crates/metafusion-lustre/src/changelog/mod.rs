@@ -15,7 +15,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use metafusion_ldiskfs as ldiskfs;
 
-pub use self::changes::Change;
+pub use self::changes::{Change, Followed};
 use self::device::{Logs, Reader};
 pub use self::mark::{Gap, Mark};
 use self::record::Record;

@@ -118,6 +118,11 @@ impl Mdts {
         self.targets.iter().any(|mdt| mdt.fs.is_remote())
     }
 
+    /// Those on this server.
+    pub(crate) fn own(&self) -> impl Iterator<Item = &Mdt> {
+        self.targets.iter().filter(|mdt| !mdt.fs.is_remote())
+    }
+
     /// Whether a FID is known to belong to an MDT on another server.
     pub(crate) fn is_remote(&self, fid: Fid) -> Result<bool> {
         let index = if fid.is_normal() { self.index_of(fid)? } else { None };

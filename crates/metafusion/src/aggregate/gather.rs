@@ -76,7 +76,7 @@ impl Gather {
     }
 }
 
-/// Makes runs of what [`Gather::cells`] gave, in which the index comes before the ages.
+/// Makes runs of what one or more calls of [`Gather::cells`] gave, in turn.
 pub async fn receive(cells: Plan, context: &Arc<TaskContext>) -> Result<[Runs; 2]> {
     let mut partitions = JoinSet::new();
     for cells in execute_stream_partitioned(cells, Arc::clone(context))? {
@@ -89,7 +89,7 @@ async fn receive_partition(
     mut cells: SendableRecordBatchStream,
     context: Arc<TaskContext>,
 ) -> Result<[Runs; 2]> {
-    let mut tables = [(); 2].map(|()| (Runs::default(), Vec::new(), 0));
+    let mut tables = [(); 2].map(|()| (Runs::default(), Vec::<RecordBatch>::new(), 0));
     while let Some(batch) = cells.try_next().await? {
         let of_ages = cells::columns(&batch).2[0].null_count();
         let of_index = batch.num_rows() - of_ages;
@@ -97,18 +97,25 @@ async fn receive_partition(
         for ((runs, held, bytes), (start, len, measures)) in tables.iter_mut().zip(parts) {
             let schema = cells::schema(measures);
             let columns = batch.slice(start, len).columns()[..schema.fields().len()].to_vec();
-            for column in &columns {
-                *bytes += column.to_data().get_slice_memory_size()?;
-            }
-            held.extend((len > 0).then(|| Ok(RecordBatch::try_new(schema, columns)?)));
-            if *bytes >= RUN_BYTES {
-                runs.spill(packed(held.drain(..)), &context)?;
+            let Some(next) = Some(RecordBatch::try_new(schema, columns)?).filter(|_| len > 0)
+            else {
+                continue;
+            };
+            let goes_back = |last: &RecordBatch| {
+                cells::columns(last).0.iter().next_back() > cells::columns(&next).0.iter().next()
+            };
+            if *bytes >= RUN_BYTES || held.last().is_some_and(goes_back) {
+                runs.spill(packed(held.drain(..).map(Ok)), &context)?;
                 *bytes = 0;
             }
+            for column in next.columns() {
+                *bytes += column.to_data().get_slice_memory_size()?;
+            }
+            held.push(next);
         }
     }
     for (runs, held, bytes) in &mut tables {
-        runs.add_last(packed(held.drain(..)), *bytes, &context)?;
+        runs.add_last(packed(held.drain(..).map(Ok)), *bytes, &context)?;
     }
     Ok(tables.map(|(runs, ..)| runs))
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use datafusion::prelude::SessionContext;
 use metafusion_sources::{Gufi, Listing, Walk};
 
-pub use self::primary::{Identity, can_have_other_names};
+pub use self::primary::{HardLinks, Identity, can_have_other_names};
 pub use self::provider::{FilesTable, max_depth};
 use crate::arguments::TableFunction;
 use crate::to_datafusion;

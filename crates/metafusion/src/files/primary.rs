@@ -18,18 +18,17 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::stream::{
-    RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter,
-};
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use metafusion_schema::{FileColumn, Projection};
 use metafusion_sources::DEVICE_COLUMN;
 use parking_lot::Mutex;
-use tokio::sync::mpsc::{Receiver, Sender, channel};
+use tokio::sync::mpsc::{Sender, channel};
+
+use crate::streams::{plan_of, received};
 
 /// What the sort may hold in a session that has no memory limit.
 const DEFAULT_MEMORY: usize = 128 << 20;
@@ -64,47 +63,28 @@ impl Identity {
         Ok(Self { input, output: Arc::clone(output.schema()) })
     }
 
-    /// Sets `is_primary` in all the rows of a source, which have the columns of [`Self::input`].
-    pub fn mark(self, rows: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-        let schema = Arc::clone(&self.output);
-        Ok(Arc::new(StreamingTableExec::try_new(
-            schema,
-            vec![Arc::new(Marked(self, rows))],
-            None,
-            [],
-            false,
-            None,
-        )?))
+    /// The output for the rows that cannot share their inode, and the other rows as they are.
+    pub fn split(&self, rows: &RecordBatch) -> Result<[RecordBatch; 2]> {
+        let column = |column: FileColumn| &rows[column.name()];
+        let (nlink, kind) = (
+            column(FileColumn::Nlink).as_primitive::<Int64Type>(),
+            column(FileColumn::Type).as_string::<i32>(),
+        );
+        let inodes = column(FileColumn::Fid);
+        let may_be_shared = |row| can_have_other_names(nlink, kind, row) && inodes.is_valid(row);
+        let is_held = BooleanArray::from_iter((0..rows.num_rows()).map(may_be_shared));
+        let output = rows.columns()[..self.output.fields().len()].into();
+        let output = RecordBatch::try_new(Arc::clone(&self.output), output)?;
+        Ok([filter_record_batch(&output, &not(&is_held)?)?, filter_record_batch(rows, &is_held)?])
+    }
+
+    /// The columns that the query asked for.
+    pub fn output(&self) -> &SchemaRef {
+        &self.output
     }
 }
 
-#[derive(Debug)]
-struct Marked(Identity, Arc<dyn ExecutionPlan>);
-
-impl PartitionStream for Marked {
-    fn schema(&self) -> &SchemaRef {
-        &self.0.output
-    }
-
-    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let mut marked = RecordBatchReceiverStreamBuilder::new(Arc::clone(self.schema()), 2);
-        let (outlet, identity, rows) = (marked.tx(), self.0.clone(), Arc::clone(&self.1));
-        marked.spawn(async move {
-            let (hard_links, mut rows) =
-                (HardLinks::start(identity, &context)?, execute_stream(rows, context)?);
-            while let Some(batch) = rows.next().await
-                && outlet.send(hard_links.hold_back(&batch?).await).await.is_ok()
-            {}
-            let mut rest = hard_links.finish();
-            while let Some(batch) = rest.next().await
-                && outlet.send(batch).await.is_ok()
-            {}
-            Ok(())
-        });
-        marked.build()
-    }
-}
-
+/// Sorts the rows that may share their inode, and marks the first of each.
 pub struct HardLinks {
     output: SchemaRef,
     keyed: SchemaRef,
@@ -113,7 +93,9 @@ pub struct HardLinks {
 }
 
 impl HardLinks {
-    pub fn start(Identity { output, .. }: Identity, context: &Arc<TaskContext>) -> Result<Self> {
+    /// It must be called within a Tokio runtime.
+    pub fn start(identity: &Identity, context: &Arc<TaskContext>) -> Result<Self> {
+        let output = Arc::clone(&identity.output);
         let keys =
             KEYS.map(|(name, data_type)| Arc::new(Field::new(format!("#{name}"), data_type, true)));
         let keyed = Arc::new(Schema::new([&output.fields()[..], &keys].concat()));
@@ -123,12 +105,9 @@ impl HardLinks {
             .map(|(key, at)| PhysicalSortExpr::new_default(Arc::new(Column::new(key.name(), at))));
         let order = LexOrdering::new(order).expect("there are keys");
         let (sender, receiver) = channel(2);
-        let inlet = Arc::new(Inlet(Arc::clone(&keyed), Mutex::new(Some(receiver))));
-        let input =
-            StreamingTableExec::try_new(Arc::clone(&keyed), vec![inlet], None, [], false, None)?;
+        let input = plan_of(&keyed, [received(receiver).map(Ok).boxed()])?;
         let mut sorted = RecordBatchReceiverStreamBuilder::new(Arc::clone(&keyed), 2);
-        let (sort, context, outlet) =
-            (SortExec::new(order, Arc::new(input)), bounded(context)?, sorted.tx());
+        let (sort, context, outlet) = (SortExec::new(order, input), bounded(context)?, sorted.tx());
         let mut batches = sort.execute(0, context)?;
         sorted.spawn(async move {
             while let Some(batch) = batches.next().await
@@ -139,23 +118,11 @@ impl HardLinks {
         Ok(Self { output, keyed, ends: Mutex::new(Some((sender, sorted.build()))) })
     }
 
-    /// Keeps the rows that may be one of several links, and gives the others.
-    pub async fn hold_back(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let column = |column: FileColumn| &batch[column.name()];
-        let (nlink, kind) = (
-            column(FileColumn::Nlink).as_primitive::<Int64Type>(),
-            column(FileColumn::Type).as_string::<i32>(),
-        );
-        let inodes = column(FileColumn::Fid);
-        let may_be_shared = |row| can_have_other_names(nlink, kind, row) && inodes.is_valid(row);
-        let is_held = BooleanArray::from_iter((0..batch.num_rows()).map(may_be_shared));
-        let width = self.output.fields().len();
-        let output =
-            RecordBatch::try_new(Arc::clone(&self.output), batch.columns()[..width].into())?;
-        if is_held.true_count() == 0 {
-            return Ok(output);
+    /// Keeps the rows that [`Identity::split`] has set apart.
+    pub async fn hold(&self, held: &RecordBatch) -> Result<()> {
+        if held.num_rows() == 0 {
+            return Ok(());
         }
-        let held = filter_record_batch(batch, &is_held)?;
         let (paths, raw) = (
             held[FileColumn::Path.name()].as_string::<i32>(),
             held[FileColumn::RawPath.name()].as_binary::<i32>(),
@@ -171,14 +138,14 @@ impl HardLinks {
             [device, Arc::clone(&held[FileColumn::Fid.name()]), Arc::new(bytes)];
         let keyed = RecordBatch::try_new(
             Arc::clone(&self.keyed),
-            [&held.columns()[..width], &keys].concat(),
+            [&held.columns()[..self.output.fields().len()], &keys].concat(),
         )?;
         let sender = self.ends.lock().as_ref().map(|(sender, _)| sender.clone());
         if let Some(sender) = sender {
             // If the sort has failed, its stream will say why.
             let _ = sender.send(keyed).await;
         }
-        Ok(filter_record_batch(&output, &not(&is_held)?)?)
+        Ok(())
     }
 
     /// The rows that were held back.
@@ -224,21 +191,4 @@ fn bounded(context: &Arc<TaskContext>) -> Result<Arc<TaskContext>> {
         .with_session_config(context.session_config().clone())
         .with_runtime(runtime.build_arc()?)
         .into())
-}
-
-#[derive(Debug)]
-struct Inlet(SchemaRef, Mutex<Option<Receiver<RecordBatch>>>);
-
-impl PartitionStream for Inlet {
-    fn schema(&self) -> &SchemaRef {
-        &self.0
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let batches = futures::stream::unfold(self.1.lock().take(), async |mut receiver| {
-            let batch = receiver.as_mut()?.recv().await?;
-            Some((Ok(batch), receiver))
-        });
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.0), batches))
-    }
 }

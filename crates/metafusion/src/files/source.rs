@@ -185,7 +185,7 @@ impl Execution {
             Ok(Started {
                 reading,
                 findings,
-                hard_links: identity.map(|it| HardLinks::start(it, context)).transpose()?,
+                hard_links: identity.map(|it| HardLinks::start(&it, context)).transpose()?,
             })
         };
         let started = self.started.get_or_init(async || start().await.map_err(Arc::new)).await;
@@ -228,8 +228,12 @@ impl Partition {
                 continue;
             };
             self.reader = Some(reader);
-            if let Some(hard_links) = hard_links {
-                batch = hard_links.hold_back(&batch).await?;
+            if let Some((hard_links, identity)) =
+                hard_links.as_ref().zip(self.execution.plan.identity.as_ref())
+            {
+                let [others, held] = identity.split(&batch)?;
+                hard_links.hold(&held).await?;
+                batch = others;
             }
             if batch.num_rows() > 0 {
                 return Ok(Some(batch));
