@@ -16,8 +16,10 @@ use crate::Result;
 use crate::storage::Object;
 use crate::tree::Node;
 
-/// At most one row in this many is copied, which adds about 1% to a store.
+/// One row in this many may be copied, which adds about 1% to a store.
 const ROWS_PER_COPY: u64 = 384;
+/// Tags that are in most leaves may take this many times as much again, as they gain the most.
+const ROOM_FOR_WIDE_TAGS: u64 = 2;
 /// A leaf may always copy this many rows.
 const FEW_COPIES: u64 = 4;
 
@@ -86,6 +88,8 @@ pub fn choose_copies(
     let unused = choose(&mut left, room / 4);
     left.sort_by_cached_key(|&(id, _)| Reverse(spread(id)));
     choose(&mut left, room - room / 4 + unused);
+    left.retain(|&(id, _)| 2 * spread(id) > leaves.len());
+    choose(&mut left, ROOM_FOR_WIDE_TAGS * room);
 
     let mut copies = Vec::new();
     for (position, rare) in new {

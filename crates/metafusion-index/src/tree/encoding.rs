@@ -4,7 +4,8 @@ use bytes::Bytes;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchReader};
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::DataType;
-use datafusion::arrow::ipc::CompressionType;
+use datafusion::arrow::error::ArrowError;
+use datafusion::arrow::ipc::MetadataVersion;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -15,13 +16,16 @@ use datafusion::parquet::file::properties::{
     EnabledStatistics, WriterProperties, WriterPropertiesBuilder, WriterVersion,
 };
 use datafusion::parquet::schema::types::ColumnPath;
+use metafusion::extension::Remainder;
 
 use crate::Result;
 use crate::tags::TAGS;
 
 const GROUP_ROWS: usize = 1 << 15;
 const MIN_COMPRESSED_ROWS: usize = 128;
-const MIN_COMPRESSED_BYTES: usize = 32 << 10;
+/// A smaller file takes a block of the disk all the same.
+const MIN_COMPRESSED_BYTES: usize = 4 << 10;
+const COMPRESSED: &str = "arrows.zst";
 /// The columns whose values seldom repeat. Differences serve them better than a dictionary.
 const VARIED: [&str; 15] = [
     "path",
@@ -126,15 +130,24 @@ fn whole(reader: impl RecordBatchReader) -> Result<RecordBatch> {
     Ok(concat_batches(&schema, &reader.collect::<Result<Vec<_>, _>>()?)?)
 }
 
-pub fn encode_remainder(cells: &RecordBatch) -> Result<Vec<u8>> {
-    let is_large = cells.get_array_memory_size() > MIN_COMPRESSED_BYTES;
-    let options = IpcWriteOptions::try_new(8, false, datafusion::arrow::ipc::MetadataVersion::V5)?;
-    let options = options.try_with_compression(is_large.then_some(CompressionType::ZSTD))?;
+/// The end of its file's name, and its bytes. They are compressed as one, as its columns of times
+/// are much alike.
+pub fn encode_remainder(Remainder(cells): &Remainder) -> Result<(&'static str, Vec<u8>)> {
+    let options = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
     let mut writer = StreamWriter::try_new_with_options(Vec::new(), cells.schema_ref(), options)?;
     writer.write(cells)?;
-    Ok(writer.into_inner()?)
+    Ok(match writer.into_inner()? {
+        bytes if bytes.len() < MIN_COMPRESSED_BYTES => ("arrows", bytes),
+        bytes => (COMPRESSED, zstd::bulk::compress(&bytes, 0).map_err(ArrowError::from)?),
+    })
 }
 
-pub fn decode_remainder(bytes: &[u8]) -> Result<RecordBatch> {
-    whole(StreamReader::try_new(bytes, None)?)
+pub fn decode_remainder(name: &str, bytes: &[u8]) -> Result<Remainder> {
+    Ok(Remainder(match name.ends_with(COMPRESSED) {
+        true => {
+            let bytes = zstd::Decoder::with_buffer(bytes).map_err(ArrowError::from)?;
+            whole(StreamReader::try_new(bytes, None)?)?
+        }
+        false => whole(StreamReader::try_new(bytes, None)?)?,
+    }))
 }

@@ -189,8 +189,8 @@ async fn with_aggregates(
     }
     // A larger one would be the files' values over again.
     if !is_root && remainder.owner_bytes() <= (64 << 10) + 8 * node.rows as usize {
-        let cells = &remainder.0;
-        node.remainder = Some(uploads.put(AGGREGATES, "arrows", encode_remainder(cells)?).await?);
+        let (extension, bytes) = encode_remainder(&remainder)?;
+        node.remainder = Some(uploads.put(AGGREGATES, extension, bytes).await?);
     }
     node.stored_bytes += node.objects().map(|object| object.bytes).sum::<u64>();
     Ok(Built { node, remainder, rare_rows: None })
@@ -204,7 +204,7 @@ pub fn remainder<'a>(
 ) -> BoxFuture<'a, Result<Remainder>> {
     async move {
         if let Some(object) = &node.remainder {
-            return Ok(Remainder(decode_remainder(&storage.read(object).await?)?));
+            return decode_remainder(&object.name, &storage.read(object).await?);
         }
         let mut partial = aggregate.partial();
         if node.height == 0 {
