@@ -187,13 +187,19 @@ async fn with_aggregates(
         node.aggregates =
             Some(uploads.put(AGGREGATES, "parquet", encode_aggregates(&finished)?).await?);
     }
-    // A larger one would be the files' values over again.
-    if !is_root && remainder.owner_bytes() <= (64 << 10) + 8 * node.rows as usize {
+    if !is_root && is_worth_storing(&remainder, &node) {
         let (extension, bytes) = encode_remainder(&remainder)?;
         node.remainder = Some(uploads.put(AGGREGATES, extension, bytes).await?);
     }
     node.stored_bytes += node.objects().map(|object| object.bytes).sum::<u64>();
     Ok(Built { node, remainder, rare_rows: None })
+}
+
+/// A large one is the files' values over again. Tags may add little to a store, so a leaf with many
+/// is read afresh when a neighbour changes.
+fn is_worth_storing(remainder: &Remainder, node: &Node) -> bool {
+    remainder.owner_bytes() <= (64 << 10) + 8 * node.rows as usize
+        && (node.height > 0 || remainder.tag_bytes() as u64 <= node.body.bytes / 16)
 }
 
 /// A node's remainder: the stored one, or else one made afresh from what is below it.

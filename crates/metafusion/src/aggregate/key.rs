@@ -46,6 +46,11 @@ pub fn write_tag(tag: &str, out: &mut Vec<u8>) {
     out.extend_from_slice(tag.as_bytes());
 }
 
+/// Whether [`write_tag`] wrote a key.
+pub fn is_tag(key: &[u8]) -> bool {
+    key.first() == Some(&TAG)
+}
+
 /// Whether [`write_owners`] wrote a key.
 pub fn is_together(key: &[u8]) -> bool {
     key.first() == Some(&TOGETHER) && key.len() > 3 * NUMBER_BYTES

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, BinaryArray, RecordBatch};
+use datafusion::arrow::array::{Array, AsArray, BinaryArray, RecordBatch};
 use datafusion::arrow::compute::{concat_batches, interleave_record_batch};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::exec_err;
@@ -113,11 +113,20 @@ fn in_order(batches: &[RecordBatch], is_last: bool) -> Vec<Entry<'_>> {
 pub struct Remainder(pub RecordBatch);
 
 impl Remainder {
-    /// How many bytes its owners take. Where each has few of the files, it holds their raw values.
+    /// How many bytes its owners and tags take. Where each has few files, it holds their raw values.
     pub fn owner_bytes(&self) -> usize {
+        self.bytes_of(|key| !key.starts_with(b"/"))
+    }
+
+    /// The same for its tags alone.
+    pub fn tag_bytes(&self) -> usize {
+        self.bytes_of(key::is_tag)
+    }
+
+    fn bytes_of(&self, is_counted: fn(&[u8]) -> bool) -> usize {
         let (keys, _, summaries) = cells::columns(&self.0);
-        let owners = keys.iter().flatten().take_while(|key| !key.starts_with(b"/")).count();
-        let bytes = summaries.iter().map(|it| it.as_binary::<i64>().value_offsets());
-        bytes.map(|offsets| (offsets[owners] - offsets[0]) as usize).sum()
+        let counted = (0..keys.len()).filter(|&row| is_counted(keys.value(row)));
+        let bytes = |row| summaries.iter().map(move |it| it.as_binary::<i64>().value(row).len());
+        counted.flat_map(bytes).sum()
     }
 }
