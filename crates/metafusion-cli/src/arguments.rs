@@ -101,6 +101,10 @@ pub struct Common {
     #[arg(global = true, long)]
     pub ignore_journal: bool,
 
+    /// The indexes of MDTs that were emptied and removed, which the others go on naming
+    #[arg(global = true, long, value_name = "N,…")]
+    pub retired_mdts: Option<String>,
+
     /// Print how long each statement took, to standard error
     #[arg(global = true, long)]
     pub timing: bool,

@@ -66,8 +66,13 @@ impl Session {
             Io::Buffered => "buffered",
         };
         let journal = (!arguments.ignore_journal).to_string();
-        for (key, value) in [("metafusion.io", io), ("metafusion.journal", &journal)] {
-            ctx.state_ref().write().config_mut().options_mut().set(key, value)?;
+        let retired = arguments.retired_mdts.as_deref().unwrap_or_default();
+        for (key, value) in [("io", io), ("journal", &journal), ("retired_mdts", retired)] {
+            ctx.state_ref()
+                .write()
+                .config_mut()
+                .options_mut()
+                .set(&format!("metafusion.{key}"), value)?;
         }
         let monitor = metafusion::monitor(&ctx);
         ctx.register_udf(find::was_read(monitor.clone()));

@@ -93,11 +93,11 @@ impl Diverted {
         identity: &Identity,
         workers: usize,
         context: &Arc<TaskContext>,
-    ) -> Result<Batches> {
+    ) -> Batches {
         let links = match &mut *self.0.lock() {
             Some((links, _)) => Arc::clone(links),
             none => {
-                Arc::clone(&none.insert((HardLinks::start(identity, context)?.into(), workers)).0)
+                Arc::clone(&none.insert((HardLinks::start(identity, context).into(), workers)).0)
             }
         };
         let schema = Arc::clone(identity.input.schema());
@@ -105,7 +105,7 @@ impl Diverted {
             let (links, rows) = (Arc::clone(&links), read_rows(&reply, &schema));
             async move { links.hold(&rows?).await.map(|()| None) }
         };
-        Ok(replies.try_filter_map(keep).boxed())
+        replies.try_filter_map(keep).boxed()
     }
 
     /// Notes that a worker has ended. After the last, it gives all their rows, marked.

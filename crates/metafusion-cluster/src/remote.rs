@@ -95,7 +95,7 @@ impl Remote {
         let mut rows = clients[worker].run(Task { payload, ..lease.task(request) });
         if let Some(identity) = &self.identity {
             let replies = clients[worker].replies(lease.task(Request::HardLinks));
-            let kept = shared.diverted.keep(replies, identity, self.workers.len(), &context)?;
+            let kept = shared.diverted.keep(replies, identity, self.workers.len(), &context);
             rows = futures::stream::select(rows, kept).boxed();
         }
         let end = async move {

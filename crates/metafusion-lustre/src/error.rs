@@ -30,7 +30,8 @@ pub enum Error {
     #[error("{device} ({target}) is from another file system than {other} ({other_target})")]
     Mixed { device: String, target: String, other: String, other_target: String },
     /// Paths need every MDT, and some were not given.
-    #[error("missing {}: full paths need every MDT, and the devices given are {}",
+    #[error("missing {}: full paths need every MDT, and the devices given are {}; \
+             name any that was removed for good in --retired-mdts",
         targets.join(", "), given.join(", "))]
     LeftOut { targets: Vec<String>, given: Vec<String> },
     /// A text is not a FID.

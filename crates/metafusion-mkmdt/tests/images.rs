@@ -54,10 +54,9 @@ const COLUMNS: [&str; 14] = [
 ];
 
 /// `lustre_files`, written as `truth.tsv` writes it.
-fn read_files(folder: &Path) -> Vec<Vec<String>> {
-    let mdts = Arc::new(
-        Mdts::open(&mdts_in(folder), Options { threads: 2, ..Options::default() }).unwrap(),
-    );
+fn read_files(folder: &Path, retired_mdts: &[u32]) -> Vec<Vec<String>> {
+    let options = Options { threads: 2, retired_mdts: retired_mdts.into(), ..Options::default() };
+    let mdts = Arc::new(Mdts::open(&mdts_in(folder), options).unwrap());
     let schema = Table::Files.schema();
     let projection = COLUMNS.map(|name| schema.index_of(name).unwrap());
     let (relation, schema) = (
@@ -94,6 +93,19 @@ fn read_files(folder: &Path) -> Vec<Vec<String>> {
 }
 
 #[test]
+fn an_empty_mdt_can_be_retired() {
+    let folder = tempfile::tempdir().unwrap();
+    let recipe = Recipe { oddities: false, ..recipe(Shape::Typical, 5, 4, true) };
+    let last = generate(folder.path(), &recipe).unwrap().pop().unwrap();
+    let rows = read_files(folder.path(), &[]);
+    assert!(rows.len() > 4 && rows.iter().all(|row| row[11] != "3"));
+    std::fs::remove_file(last).unwrap();
+    let rest = Mdts::open(&mdts_in(folder.path()), Options::default()).unwrap();
+    assert!(matches!(rest.require_all(), Err(Error::LeftOut { .. })));
+    assert_same("rows", read_files(folder.path(), &[3]), rows);
+}
+
+#[test]
 fn every_shape_passes_e2fsck_and_reads_as_its_truth() {
     for recipe in [
         recipe(Shape::Typical, 30_000, 3, false),
@@ -115,7 +127,7 @@ fn every_shape_passes_e2fsck_and_reads_as_its_truth() {
         let truth = truth
             .iter()
             .map(|row| COLUMNS.map(|name| row[name.trim_end_matches("_index")].clone()).into());
-        assert_same(&format!("{recipe:?}"), read_files(folder.path()), truth.collect());
+        assert_same(&format!("{recipe:?}"), read_files(folder.path(), &[]), truth.collect());
     }
 }
 
@@ -123,9 +135,9 @@ fn every_shape_passes_e2fsck_and_reads_as_its_truth() {
 fn the_demo_is_what_its_recipe_gives() {
     let folder = tempfile::tempdir().unwrap();
     generate(folder.path(), &Recipe { seed: 7, ..recipe(Shape::Typical, 900, 1, false) }).unwrap();
-    assert_same("demo", read_files(folder.path()), {
+    assert_same("demo", read_files(folder.path(), &[]), {
         std::fs::copy(demo(), folder.path().join("mdt0")).unwrap();
-        read_files(folder.path())
+        read_files(folder.path(), &[])
     });
 }
 

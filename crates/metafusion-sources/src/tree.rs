@@ -33,12 +33,12 @@ pub struct Directory {
     /// The open ancestor that its children are opened from, and the length of that one's path.
     anchor: (Arc<OwnedFd>, usize),
     /// A mark that the parent passed down.
-    pub inherited: bool,
+    pub inherited: Option<usize>,
 }
 
 enum Task {
     /// A directory to open, as a child of the one that its fields describe.
-    Open { path: Vec<u8>, depth: usize, anchor: (Arc<OwnedFd>, usize), inherited: bool },
+    Open { path: Vec<u8>, depth: usize, anchor: (Arc<OwnedFd>, usize), inherited: Option<usize> },
     /// A directory with more entries to read.
     Continue(Arc<Directory>),
 }
@@ -83,7 +83,7 @@ pub struct Output<'a> {
 
 impl Output<'_> {
     /// Queues a subdirectory, and passes it a mark.
-    pub fn descend(&mut self, parent: &Directory, name: &[u8], inherited: bool) {
+    pub fn descend(&mut self, parent: &Directory, name: &[u8], inherited: Option<usize>) {
         let path = [&parent.path[..], name, b"/"].concat();
         self.below.push(Task::Open {
             path,
@@ -147,7 +147,7 @@ pub struct Traversal<V> {
 impl<V: Visitor> Traversal<V> {
     pub fn start(name: &Path, top: OwnedFd, request: Request, visitor: V) -> Arc<dyn Reading> {
         let task =
-            Task::Open { path: b"/".into(), depth: 0, anchor: (top.into(), 1), inherited: false };
+            Task::Open { path: b"/".into(), depth: 0, anchor: (top.into(), 1), inherited: None };
         let traversal = Arc::new(Self {
             source: name.display().to_string().into(),
             request,

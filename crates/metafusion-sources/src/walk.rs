@@ -126,7 +126,7 @@ impl Stats {
             .only_device
             .is_none_or(|device| stat.as_ref().is_some_and(|stat| stat.st_dev == device));
         if kind == Some(FileKind::Dir) && is_below_wanted && is_here {
-            out.descend(directory, name.to_bytes(), false);
+            out.descend(directory, name.to_bytes(), None);
         }
         if is_wanted {
             let wants_target = self.needs_target && kind == Some(FileKind::Link);

@@ -22,6 +22,7 @@ pub struct Settings {
     pub monitor: Option<Monitor>,
     pub io_mode: IoMode,
     pub ignores_journal: bool,
+    pub retired_mdts: Vec<u32>,
     pub share: Option<metafusion_sources::Share>,
     pub peers: Option<Arc<dyn Peers>>,
     as_of: Option<DateTime<Utc>>,
@@ -82,9 +83,20 @@ impl ExtensionOptions for Settings {
             self.ignores_journal = !is_replayed;
             return Ok(());
         }
+        if key == "retired_mdts" {
+            let indexes = value.split_terminator(',').map(|it| it.trim().parse());
+            let indexes = indexes.collect::<Result<Vec<_>, _>>().ok();
+            let Some(indexes) = indexes.filter(|it| !it.contains(&0)) else {
+                return config_err!(
+                    "metafusion.retired_mdts is a list of indexes from 1 up, such as '2,3', not '{value}'"
+                );
+            };
+            self.retired_mdts = indexes;
+            return Ok(());
+        }
         if key != "io" {
             return config_err!(
-                "there is no setting metafusion.{key}; there are io, journal and as_of"
+                "there is no setting metafusion.{key}; there are io, journal, retired_mdts and as_of"
             );
         }
         let Some(&(_, mode)) = IO_MODES.iter().find(|(name, _)| name.eq_ignore_ascii_case(value))
@@ -110,6 +122,11 @@ impl ExtensionOptions for Settings {
                 key: "metafusion.journal".into(),
                 value: Some((!self.ignores_journal).to_string()),
                 description: "Whether the changes that a device's journal holds are seen.",
+            },
+            ConfigEntry {
+                key: "metafusion.retired_mdts".into(),
+                value: Some(Vec::from_iter(self.retired_mdts.iter().map(u32::to_string)).join(",")),
+                description: "The indexes of MDTs that were emptied and removed.",
             },
             ConfigEntry {
                 key: "metafusion.as_of".into(),

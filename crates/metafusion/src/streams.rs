@@ -16,7 +16,7 @@ use futures::{Stream, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::Receiver;
 
-type Batches = BoxStream<'static, Result<RecordBatch>>;
+pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// What comes through a channel, until its senders are gone.
 pub fn received<T>(mut receiver: Receiver<T>) -> impl Stream<Item = T> {

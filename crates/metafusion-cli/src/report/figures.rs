@@ -20,14 +20,15 @@ const MAX_TARGETS: usize = 2000;
 const MAX_VERSIONS: usize = 60;
 /// The upper ends of the bands of age, in days. What is past the fourth is cold.
 const AGES: [i64; 6] = [7, 30, 90, 365, 730, 1825];
-const TOTALS: &str = "sum(bytes) AS bytes, count(*) AS files, coalesce(sum(bytes) FILTER (WHERE age > 3), 0) AS cold";
+const TOTALS: &str = "sum(bytes) AS bytes, coalesce(sum(files), 0) AS files, coalesce(sum(bytes) FILTER (WHERE age > 3), 0) AS cold";
 
 pub async fn gather(ctx: &SessionContext, subject: &Subject) -> Result<Value> {
     let as_of = subject.snapshot.as_ref().map_or_else(Utc::now, |it| it.1.time);
     let _copy = register_inodes(ctx, subject, as_of).await?;
+    register_kinds(ctx, subject).await?;
     let query = async |sql: String| rows(ctx, ctx.sql(&sql).await?).await;
     let totals = query(format!(
-        "SELECT {TOTALS}, count(*) FILTER (WHERE is_directory) AS directories, count(*) - count(bytes) AS unknown FROM counted"
+        "SELECT {TOTALS}, coalesce(sum(files) FILTER (WHERE is_directory), 0) AS directories, coalesce(sum(unknown), 0) AS unknown FROM kinds"
     ));
     let totals = totals.await?[0].take();
     if totals["files"] == 0 {
@@ -51,11 +52,8 @@ pub async fn gather(ctx: &SessionContext, subject: &Subject) -> Result<Value> {
             depth + TREE_DEPTH
         )),
         ("largest", format!("SELECT {shown} AS name, {TOTALS} FROM counted GROUP BY dir ORDER BY 2 DESC NULLS LAST, 1 LIMIT {ROWS}")),
-        ("ages", format!("SELECT age AS band, {TOTALS} FROM counted WHERE age IS NOT NULL GROUP BY age")),
-        ("sizes", format!(
-            "SELECT CASE WHEN size <= 0 THEN 0 ELSE least(1 + CAST(greatest(log2(size / 256.0), 0) / 4 AS INT), 9) END AS band, {TOTALS}
-             FROM counted WHERE size IS NOT NULL AND NOT is_directory GROUP BY 1"
-        )),
+        ("ages", format!("SELECT age AS band, {TOTALS} FROM kinds WHERE age IS NOT NULL GROUP BY age")),
+        ("sizes", format!("SELECT size_band AS band, {TOTALS} FROM kinds WHERE size_band IS NOT NULL AND NOT is_directory GROUP BY 1")),
     ];
     let ranking = |name: &str, from: &str, key: &str| {
         format!(
@@ -68,23 +66,21 @@ pub async fn gather(ctx: &SessionContext, subject: &Subject) -> Result<Value> {
         queries.push((
             part,
             match subject.knows(names) {
-                true => ranking(names, "counted", names),
-                false => {
-                    ranking(&format!("coalesce({names}({id}), '{id} ' || {id})"), "counted", id)
-                }
+                true => ranking(names, "kinds", names),
+                false => ranking(&format!("coalesce({names}({id}), '{id} ' || {id})"), "kinds", id),
             },
         ));
     }
-    queries.push(("projects", ranking("'project ' || projid", "counted", "projid")));
+    queries.push(("projects", ranking("'project ' || projid", "kinds", "projid")));
     if subject.knows("tags") {
         queries.push((
             "tags",
-            ranking("tag", "(SELECT unnest(tags) AS tag, bytes, age FROM counted)", "tag"),
+            ranking("tag", "(SELECT unnest(tags) AS tag, bytes, age, files FROM counted)", "tag"),
         ));
     }
     if subject.knows("osts") {
-        let shares = "(SELECT unnest(osts) AS ost, share AS bytes, age FROM (SELECT osts, age, bytes / nullif(cardinality(osts), 0) AS share FROM counted))";
-        for (part, key, from) in [("osts", "ost", shares), ("mdts", "mdt_index", "counted")] {
+        let shares = "(SELECT unnest(osts) AS ost, share AS bytes, age, files FROM (SELECT osts, age, files, bytes / nullif(cardinality(osts), 0) AS share FROM counted))";
+        for (part, key, from) in [("osts", "ost", shares), ("mdts", "mdt_index", "kinds")] {
             queries.push((part, format!("SELECT {key} AS band, {TOTALS} FROM {from} GROUP BY 1 ORDER BY 1 LIMIT {MAX_TARGETS}")));
         }
     }
@@ -118,7 +114,7 @@ async fn register_inodes(
     };
     let own = ["tags", "osts", "mdt_index"].into_iter().filter(|it| subject.knows(it));
     let sql = format!(
-        "SELECT *, CASE {} WHEN used IS NOT NULL THEN {} END AS age FROM
+        "SELECT *, 1 AS files, CASE {} WHEN used IS NOT NULL THEN {} END AS age FROM
          (SELECT directory_of(path, type, {}) AS dir, coalesce(type = 'dir', false) AS is_directory, {bytes} AS bytes, {used} AS used,
                  size, uid, gid, projid, user_name, group_name{}
           FROM {})",
@@ -142,6 +138,19 @@ async fn register_inodes(
     }
     ctx.register_table("counted", inodes.into_view())?;
     Ok(copy)
+}
+
+/// Makes the table `kinds`: the totals for each mix of owners, age and size, which serve most charts.
+async fn register_kinds(ctx: &SessionContext, subject: &Subject) -> Result<()> {
+    let mdt = if subject.knows("mdt_index") { ", mdt_index" } else { "" };
+    let keys = format!("uid, gid, projid, user_name, group_name, is_directory, age{mdt}");
+    let sql = format!(
+        "SELECT CASE WHEN size <= 0 THEN 0 WHEN size > 0 THEN least(1 + CAST(greatest(log2(size / 256.0), 0) / 4 AS INT), 9) END AS size_band,
+                {keys}, sum(bytes) AS bytes, count(*) AS files, count(*) - count(bytes) AS unknown
+         FROM counted GROUP BY 1, {keys}"
+    );
+    ctx.register_table("kinds", ctx.sql(&sql).await?.cache().await?.into_view())?;
+    Ok(())
 }
 
 /// The total of the start in some versions, and where it has changed most since the one before.

@@ -1,5 +1,6 @@
 //! Reads the changelog on an MDT: a catalogue of logs, each of some 60,000 records.
 
+use std::collections::VecDeque;
 use std::ops::{Deref, Range};
 
 use metafusion_ldiskfs::{self as ldiskfs, Corrupt};
@@ -12,6 +13,9 @@ use crate::{Error, Result};
 const CATALOGUE_TYPE: u32 = 0x1064_553B;
 const RECORD_TYPE: u32 = 0x1066_0000;
 const CHUNKS_PER_READ: u64 = 32;
+/// Before Lustre 2.12.3, a server's threads, of which there are at most this many, took their indexes
+/// before their turns to write.
+const DISORDER: u64 = 1024;
 const LOST: Corrupt = Corrupt("a record that its log counts is missing");
 
 /// The logs that a catalogue names, oldest first.
@@ -150,16 +154,27 @@ pub struct Reader<V> {
     logs: Logs<V>,
     position: usize,
     cursor: Option<Cursor>,
-    ready: std::vec::IntoIter<Record>,
-    /// The index of the last record passed, even if that was cleared.
+    /// By index. A cleared record has its place too, so that no other can claim it.
+    waiting: VecDeque<(u64, Option<Record>)>,
+    has_more: bool,
+    /// The greatest index passed, even if that was cleared.
     pub last_index: Option<u64>,
 }
 
 impl<V: Deref<Target = Volume>> Reader<V> {
-    /// Starts at most a chunk before the first record that is not early.
+    /// Starts a little before the first record that is not early.
     pub fn new(logs: Logs<V>, is_early: impl Fn(&Record) -> bool) -> Result<Self> {
-        let (position, cursor) = logs.seek(is_early).map_err(|cause| failure(&logs.mdt, cause))?;
-        Ok(Self { logs, position, cursor, ready: Vec::new().into_iter(), last_index: None })
+        let seek = || {
+            let (position, cursor) = logs.seek(is_early)?;
+            let first = cursor.as_ref().map(|it| logs.first_of(&it.log, it.chunks.start));
+            match first.transpose()?.flatten() {
+                Some((_, first)) => logs.seek(|it| it.index < first.index.saturating_sub(DISORDER)),
+                None => Ok((position, cursor)),
+            }
+        };
+        let (position, cursor) = seek().map_err(|cause| failure(&logs.mdt, cause))?;
+        let waiting = VecDeque::new();
+        Ok(Self { logs, position, cursor, waiting, has_more: true, last_index: None })
     }
 
     /// Returns whether there may be more.
@@ -171,7 +186,7 @@ impl<V: Deref<Target = Volume>> Reader<V> {
             self.cursor = log.map(|log| Cursor { chunks: log.chunks(), log, next_slot: 1 });
             return Ok(has_more);
         };
-        let (fs, mut records) = (&self.logs.mdt.fs, Vec::new());
+        let fs = &self.logs.mdt.fs;
         let none_live = |mut slots: Range<u32>| !slots.any(|slot| log.is_live(slot));
         let some = chunks.start..chunks.end.min(chunks.start + CHUNKS_PER_READ);
         chunks.start = some.end;
@@ -183,16 +198,18 @@ impl<V: Deref<Target = Volume>> Reader<V> {
             if !none_live(std::mem::replace(next_slot, item.slot + 1)..item.slot) {
                 return Err(LOST.into());
             }
-            if self.last_index.replace(record.index) >= Some(record.index) {
-                return Err(Corrupt(
-                    "its records are out of order, as Lustre before 2.12.3 can write them",
-                )
-                .into());
-            }
-            records.extend(log.is_live(item.slot).then_some(record));
+            let (index, last) = (record.index, self.last_index.unwrap_or(0));
+            let place = match index > last {
+                true => Err(self.waiting.len()),
+                false => self.waiting.binary_search_by_key(&index, |it| it.0),
+            };
+            let Some(place) = place.err().filter(|_| index > last.saturating_sub(DISORDER)) else {
+                return Err(Corrupt("a record's index is taken, or far out of order").into());
+            };
+            self.waiting.insert(place, (index, log.is_live(item.slot).then_some(record)));
+            self.last_index = Some(last.max(index));
             Ok(())
         })?;
-        self.ready = records.into_iter();
         if chunks.is_empty() {
             // On a mounted device, the header was read after the file's length.
             let is_growing =
@@ -210,16 +227,20 @@ impl<V: Deref<Target = Volume>> Iterator for Reader<V> {
     type Item = Result<Record>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        while self.ready.len() == 0 {
-            match self.read_more() {
-                Ok(true) => {}
-                Ok(false) => return None,
-                Err(cause) => {
-                    (self.cursor, self.position) = (None, self.logs.ids.len());
-                    return Some(Err(failure(&self.logs.mdt, cause)));
-                }
+        loop {
+            let settled = self.last_index.unwrap_or(0).saturating_sub(DISORDER);
+            match self.waiting.pop_front_if(|it| it.0 <= settled || !self.has_more) {
+                Some((_, Some(record))) => return Some(Ok(record)),
+                Some((_, None)) => {}
+                None if !self.has_more => return None,
+                None => match self.read_more() {
+                    Ok(has_more) => self.has_more = has_more,
+                    Err(cause) => {
+                        (self.waiting, self.has_more) = (VecDeque::new(), false);
+                        return Some(Err(failure(&self.logs.mdt, cause)));
+                    }
+                },
             }
         }
-        self.ready.next().map(Ok)
     }
 }

@@ -19,6 +19,8 @@ pub struct Options {
     pub io_mode: IoMode,
     /// Whether to read devices as they are, without the changes that their journals hold.
     pub ignores_journal: bool,
+    /// The indexes of MDTs that were emptied and removed. The others go on naming them.
+    pub retired_mdts: Vec<u32>,
     /// Who is told of unreadable inodes and of progress.
     pub monitor: Monitor,
     /// Where memory that grows with the file system comes from. `None` sets no limit.
@@ -189,12 +191,16 @@ impl Mdts {
         for mdt in &self.targets {
             known.extend(mdt.ranges()?.iter().map(|range| range.mdt));
         }
-        Ok(known.into_iter().filter(|&index| self.by_index(index).is_none()).collect())
+        Ok(known.into_iter().filter(|&index| self.is_left_out(index)).collect())
+    }
+
+    fn is_left_out(&self, index: u32) -> bool {
+        self.by_index(index).is_none() && !self.options.retired_mdts.contains(&index)
     }
 
     pub(crate) fn home_of(&self, fid: Fid) -> Result<Home> {
         let index = self.index_of(fid)?.unwrap_or(0);
-        Ok(if self.by_index(index).is_some() { Home::Here } else { Home::LeftOut(index) })
+        Ok(if self.is_left_out(index) { Home::LeftOut(index) } else { Home::Here })
     }
 
     /// The index of the MDT that owns a FID, if the given MDTs know it.

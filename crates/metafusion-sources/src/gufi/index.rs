@@ -67,18 +67,24 @@ impl Visitor for Databases {
         crate::is_from_stat(column)
     }
 
-    /// A directory inherits whether one above it has a row, since from there on all must.
+    /// The first directory that has a row is the top of an index, and all below it must have one.
+    /// They inherit the length of its path.
     fn visit(&mut self, directory: &Directory, entries: &Entries, out: &mut Output) {
-        let mut is_indexed = directory.inherited || !entries.are_first;
         let hash = || BuildHasherDefault::<DefaultHasher>::new().hash_one(&directory.path) as usize;
-        if entries.are_first && out.request.share.is_some_and(|it| !it.has(hash())) {
-            is_indexed |= statat(directory.fd(), DATABASE, AtFlags::empty()).is_ok();
-        } else if entries.are_first {
+        let is_ours = out.request.share.is_none_or(|it| it.has(hash()));
+        let mut top = directory.inherited;
+        if top.is_none() && !(entries.are_first && is_ours) {
+            // Whoever gives its rows also says what is wrong with it.
+            top = self
+                .read(directory, false, false, out)
+                .unwrap_or(false)
+                .then_some(directory.path.len());
+        } else if entries.are_first && is_ours {
             let may_have_log = !entries.are_last
                 || entries.iter().any(|(name, _)| name.to_bytes().starts_with(b"db.db-"));
-            match self.read(directory, may_have_log, out) {
-                Ok(has_row) => is_indexed |= has_row,
-                Err(cause) if cause.kind() == io::ErrorKind::NotFound && !is_indexed => {
+            match self.read(directory, may_have_log, true, out) {
+                Ok(has_row) => top = top.or(has_row.then_some(directory.path.len())),
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound && top.is_none() => {
                     // It may be a folder of indexes, or the top of one that has lost its database.
                     let path = metafusion_schema::text::escape(&directory.path);
                     out.request.monitor.notice(format!(
@@ -95,18 +101,19 @@ impl Visitor for Databases {
                 _ => kind == FileType::Directory,
             };
             if is_directory() && out.wants(directory, name.to_bytes()) != (false, false) {
-                out.descend(directory, name.to_bytes(), is_indexed);
+                out.descend(directory, name.to_bytes(), top);
             }
         }
     }
 }
 
 impl Databases {
-    /// Adds the rows of a directory's database, and says whether its own was among them.
+    /// Says whether a directory's database has its own row, and may add its rows.
     fn read(
         &mut self,
         directory: &Directory,
         may_have_log: bool,
+        gives_rows: bool,
         out: &mut Output,
     ) -> io::Result<bool> {
         // Whoever reads a share does so for others, who must not be led out of the index.
@@ -126,7 +133,8 @@ impl Databases {
         let mut database = Database::open(&file, &mut self.buffers)?;
         let [summary, entries] = find_tables(&mut database, &mut self.tables, out)?;
         let [name, target] = &mut self.unquoted;
-        let mut has_row = false;
+        let top = &directory.path[..directory.inherited.unwrap_or(directory.path.len())];
+        let (own, mut has_row) = ([Some(top)], false);
         database.scan(
             summary.root.ok_or_else(|| damaged("it has no table summary"))?,
             |record| {
@@ -138,21 +146,26 @@ impl Databases {
                         (Value::Integer(0) | Value::Other, Value::Integer(1) | Value::Other)
                     )
                 {
-                    let mut row = FileRow { kind: Some(FileKind::Dir), ..to_row(&row) };
+                    let mut row = FileRow { kind: Some(FileKind::Dir), own: &own, ..to_row(&row) };
                     row.set_path(&directory.path[..(directory.path.len() - 1).max(1)]);
-                    out.rows.push(&row);
+                    if gives_rows {
+                        out.rows.push(&row);
+                    }
                     has_row = true;
                 }
                 Some(())
             },
         )?;
-        let mut needs_row = directory.inherited;
+        if !gives_rows {
+            return Ok(has_row);
+        }
+        let mut needs_row = directory.inherited.is_some();
         database.scan(
             entries.root.ok_or_else(|| damaged("it has no table entries"))?,
             |record| {
                 let values = entries.read(record)?;
                 needs_row = true;
-                let mut row = to_row(&values);
+                let mut row = FileRow { own: &own, ..to_row(&values) };
                 (row.directory, row.name) =
                     (&directory.path, unquote(values[0], name).filter(|name| !name.is_empty())?);
                 row.target =

@@ -76,6 +76,10 @@ impl fmt::Display for Gufi {
 }
 
 impl Source for Gufi {
+    fn own_columns(&self) -> Vec<String> {
+        vec![crate::DEVICE_COLUMN.into()]
+    }
+
     fn knows(&self, column: metafusion_schema::FileColumn) -> bool {
         crate::is_from_stat(column)
     }

@@ -125,6 +125,23 @@ fn large_tables_and_long_rows_read_as_sqlite_wrote_them() {
 }
 
 #[test]
+fn each_index_in_a_folder_is_a_device_of_its_own() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["", "home", "home/a", "scratch"] {
+        write_database(&folder.path().join(name), 4096, &[]);
+    }
+    // GUFI leaves such a database above an index.
+    Connection::open(folder.path().join("db.db"))
+        .unwrap()
+        .execute_batch("DELETE FROM summary")
+        .unwrap();
+    assert_eq!(
+        read(&Gufi::new(folder.path()), "path device"),
+        [["/home", "/home/"], ["/home/a", "/home/"], ["/scratch", "/scratch/"]]
+    );
+}
+
+#[test]
 fn a_damaged_database_is_named_and_a_prefix_never_opens_it() {
     let folder = tempfile::tempdir().unwrap();
     for name in ["", "good", "junk", "short", "missing", "journal"] {

@@ -6,35 +6,22 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Int64Array, RecordBatch, StringArray,
-    new_null_array,
+    Array, ArrayRef, AsArray, BinaryBuilder, BooleanArray, Int64Array, RecordBatch, StringArray,
+    UInt32Array,
 };
-use datafusion::arrow::compute::{filter_record_batch, not, partition};
-use datafusion::arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
-use datafusion::common::ScalarValue;
+use datafusion::arrow::compute::{filter_record_batch, not};
+use datafusion::arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, UInt32Type};
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::{FairSpillPool, MemoryLimit};
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
-use futures::StreamExt;
-use futures::stream::BoxStream;
+use datafusion::execution::TaskContext;
+use futures::{StreamExt, TryStreamExt};
 use metafusion_schema::{FileColumn, Projection};
 use metafusion_sources::DEVICE_COLUMN;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{Sender, channel};
 
-use crate::streams::{plan_of, received};
-
-/// What the sort may hold in a session that has no memory limit.
-const DEFAULT_MEMORY: usize = 128 << 20;
-/// The sort's keys, which follow the output's columns.
-const KEYS: [(&str, DataType); 3] =
-    [("device", DataType::Utf8), ("inode", DataType::Utf8), ("bytes", DataType::Binary)];
+use crate::blocking::spawn;
+use crate::runs::sort_by_first_column;
+use crate::streams::{Batches, received};
 
 /// Whether the inode of a row can be that of other rows too.
 #[inline]
@@ -87,61 +74,51 @@ impl Identity {
 /// Sorts the rows that may share their inode, and marks the first of each.
 pub struct HardLinks {
     output: SchemaRef,
+    /// A key, the length of its part that tells inodes apart, and the output's columns.
     keyed: SchemaRef,
     /// The way into the sort, and the way out.
-    ends: Mutex<Option<(Sender<RecordBatch>, SendableRecordBatchStream)>>,
+    ends: Mutex<Option<(Sender<RecordBatch>, Batches)>>,
 }
 
 impl HardLinks {
     /// It must be called within a Tokio runtime.
-    pub fn start(identity: &Identity, context: &Arc<TaskContext>) -> Result<Self> {
+    pub fn start(identity: &Identity, context: &Arc<TaskContext>) -> Self {
         let output = Arc::clone(&identity.output);
-        let keys =
-            KEYS.map(|(name, data_type)| Arc::new(Field::new(format!("#{name}"), data_type, true)));
-        let keyed = Arc::new(Schema::new([&output.fields()[..], &keys].concat()));
-        let order = keys
-            .iter()
-            .zip(output.fields().len()..)
-            .map(|(key, at)| PhysicalSortExpr::new_default(Arc::new(Column::new(key.name(), at))));
-        let order = LexOrdering::new(order).expect("there are keys");
-        let (sender, receiver) = channel(2);
-        let input = plan_of(&keyed, [received(receiver).map(Ok).boxed()])?;
-        let mut sorted = RecordBatchReceiverStreamBuilder::new(Arc::clone(&keyed), 2);
-        let (sort, context, outlet) = (SortExec::new(order, input), bounded(context)?, sorted.tx());
-        let mut batches = sort.execute(0, context)?;
-        sorted.spawn(async move {
-            while let Some(batch) = batches.next().await
-                && outlet.send(batch).await.is_ok()
-            {}
-            Ok(())
-        });
-        Ok(Self { output, keyed, ends: Mutex::new(Some((sender, sorted.build()))) })
+        let keys = [("#key", DataType::Binary), ("#inode", DataType::UInt32)];
+        let keys = keys.map(|(name, data_type)| Arc::new(Field::new(name, data_type, false)));
+        let keyed = Arc::new(Schema::new([&keys, &output.fields()[..]].concat()));
+        let ((sender, receiver), schema, context) =
+            (channel(2), Arc::clone(&keyed), Arc::clone(context));
+        let rows = vec![received(receiver).map(Ok)];
+        let sort = spawn(async move { sort_by_first_column(rows, &schema, &context).await });
+        let sorted = futures::stream::once(async { sort.await? }).try_flatten().boxed();
+        Self { output, keyed, ends: Mutex::new(Some((sender, sorted))) }
     }
 
     /// Keeps the rows that [`Identity::split`] has set apart.
     pub async fn hold(&self, held: &RecordBatch) -> Result<()> {
-        if held.num_rows() == 0 {
-            return Ok(());
+        let [paths, inodes] =
+            [FileColumn::Path, FileColumn::Fid].map(|it| held[it.name()].as_string::<i32>());
+        let raw = held[FileColumn::RawPath.name()].as_binary::<i32>();
+        let devices = held.column_by_name(DEVICE_COLUMN).map(|it| it.as_string::<i32>());
+        let (mut keys, mut lengths, mut key) = (BinaryBuilder::new(), Vec::new(), Vec::new());
+        for (row, raw) in raw.iter().enumerate() {
+            let device = devices.filter(|it| it.is_valid(row)).map_or("", |it| it.value(row));
+            key.clear();
+            // No text holds the byte that ends each part.
+            for part in [inodes.value(row), device] {
+                key.extend_from_slice(part.as_bytes());
+                key.push(0xFF);
+            }
+            lengths.push(key.len() as u32);
+            key.extend_from_slice(raw.unwrap_or(paths.value(row).as_bytes()));
+            keys.append_value(&key);
         }
-        let (paths, raw) = (
-            held[FileColumn::Path.name()].as_string::<i32>(),
-            held[FileColumn::RawPath.name()].as_binary::<i32>(),
-        );
-        let bytes = BinaryArray::from_iter_values(
-            raw.iter().enumerate().map(|(row, raw)| raw.unwrap_or(paths.value(row).as_bytes())),
-        );
-        let device = held
-            .column_by_name(DEVICE_COLUMN)
-            .cloned()
-            .unwrap_or_else(|| new_null_array(&DataType::Utf8, held.num_rows()));
-        let keys: [ArrayRef; 3] =
-            [device, Arc::clone(&held[FileColumn::Fid.name()]), Arc::new(bytes)];
-        let keyed = RecordBatch::try_new(
-            Arc::clone(&self.keyed),
-            [&held.columns()[..self.output.fields().len()], &keys].concat(),
-        )?;
+        let keys: [ArrayRef; 2] = [Arc::new(keys.finish()), Arc::new(UInt32Array::from(lengths))];
+        let columns = [&keys, &held.columns()[..self.output.fields().len()]].concat();
+        let keyed = RecordBatch::try_new(Arc::clone(&self.keyed), columns)?;
         let sender = self.ends.lock().as_ref().map(|(sender, _)| sender.clone());
-        if let Some(sender) = sender {
+        if let Some(sender) = sender.filter(|_| held.num_rows() > 0) {
             // If the sort has failed, its stream will say why.
             let _ = sender.send(keyed).await;
         }
@@ -149,28 +126,21 @@ impl HardLinks {
     }
 
     /// The rows that were held back.
-    pub fn finish(&self) -> BoxStream<'static, Result<RecordBatch>> {
+    pub fn finish(&self) -> Batches {
         let (output, mut last) = (Arc::clone(&self.output), Vec::new());
         let mark = move |batch: Result<RecordBatch>| {
             let batch = batch?;
-            let (columns, keys) = batch.columns().split_at(output.fields().len());
-            let inode_at = |row| {
-                keys[..2]
-                    .iter()
-                    .map(|key| ScalarValue::try_from_array(key, row))
-                    .collect::<Result<Vec<_>>>()
+            let (keys, lengths) =
+                (batch.column(0).as_binary::<i32>(), batch.column(1).as_primitive::<UInt32Type>());
+            let is_first = |row| {
+                let inode = &keys.value(row)[..lengths.value(row) as usize];
+                let is_first = inode != last;
+                inode.clone_into(&mut last);
+                is_first
             };
-            let mut is_first = vec![false; batch.num_rows()];
-            if let Some(final_row) = batch.num_rows().checked_sub(1) {
-                partition(&keys[..2])?
-                    .ranges()
-                    .iter()
-                    .for_each(|links| is_first[links.start] = true);
-                is_first[0] = std::mem::replace(&mut last, inode_at(final_row)?) != inode_at(0)?;
-            }
-            let mut columns = columns.to_vec();
-            columns[output.index_of(FileColumn::IsPrimary.name())?] =
-                Arc::new(BooleanArray::from(is_first));
+            let is_first = BooleanArray::from_iter((0..batch.num_rows()).map(is_first));
+            let mut columns = batch.columns()[2..].to_vec();
+            columns[output.index_of(FileColumn::IsPrimary.name())?] = Arc::new(is_first);
             Ok(RecordBatch::try_new(Arc::clone(&output), columns)?)
         };
         futures::stream::iter(self.ends.lock().take().map(|(_, sorted)| sorted))
@@ -178,17 +148,4 @@ impl HardLinks {
             .map(mark)
             .boxed()
     }
-}
-
-/// The context, with a memory limit if it has none, so that the sort spills.
-fn bounded(context: &Arc<TaskContext>) -> Result<Arc<TaskContext>> {
-    if !matches!(context.memory_pool().memory_limit(), MemoryLimit::Infinite) {
-        return Ok(Arc::clone(context));
-    }
-    let runtime = RuntimeEnvBuilder::from_runtime_env(&context.runtime_env())
-        .with_memory_pool(Arc::new(FairSpillPool::new(DEFAULT_MEMORY)));
-    Ok(TaskContext::default()
-        .with_session_config(context.session_config().clone())
-        .with_runtime(runtime.build_arc()?)
-        .into())
 }

@@ -185,7 +185,7 @@ impl Execution {
             Ok(Started {
                 reading,
                 findings,
-                hard_links: identity.map(|it| HardLinks::start(&it, context)).transpose()?,
+                hard_links: identity.map(|it| HardLinks::start(&it, context)),
             })
         };
         let started = self.started.get_or_init(async || start().await.map_err(Arc::new)).await;

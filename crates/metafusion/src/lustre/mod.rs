@@ -94,6 +94,7 @@ impl Devices {
         Options {
             io_mode: settings.io_mode,
             ignores_journal: settings.ignores_journal,
+            retired_mdts: settings.retired_mdts,
             monitor: findings.monitor.clone(),
             memory: pool.map(|pool| Share::of(pool) as _),
             threads: config.execution.target_partitions,

@@ -31,7 +31,7 @@ const RUN_BATCH_ROWS: usize = 2048;
 const ROW_BYTES: usize = 24;
 
 /// Reads all the partitions, and gives their rows in the byte order of their first column, which is
-/// a text and never NULL. Rows past 128 MiB for each partition, or the memory limit, go to disk.
+/// text or binary, and never NULL. Rows past 128 MiB for each partition, or the memory limit, go to disk.
 pub async fn sort_by_first_column(
     partitions: Vec<impl Stream<Item = Result<RecordBatch>> + Send + 'static>,
     schema: &SchemaRef,

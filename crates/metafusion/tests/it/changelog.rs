@@ -87,7 +87,7 @@ fn a_damaged_log_is_an_error_and_a_filter_on_the_index_passes_it_by() {
     let Some(folder) = unpacked(MODERN[1]) else { return };
     let scratch = tempfile::tempdir().unwrap();
     let image = sparse_copy(&folder.join("mdt1"), scratch.path());
-    let (session, start) = (Session::new(std::slice::from_ref(&image), 2), offset_of(&image, 500));
+    let (session, start) = (Session::new(std::slice::from_ref(&image), 2), offset_of(&image, 100));
     let file = std::fs::File::options().read(true).write(true).open(&image).unwrap();
     let mut sound = [0; 4096];
     file.read_exact_at(&mut sound, start).unwrap();
@@ -98,6 +98,9 @@ fn a_damaged_log_is_an_error_and_a_filter_on_the_index_passes_it_by() {
         (8, vec![0; 4]),
         (16, vec![0xFF; 2]),
         (24, vec![0; 8]),
+        (24, 90_u64.to_le_bytes().into()),
+        (24, 110_u64.to_le_bytes().into()),
+        (24, vec![0x7F; 8]),
         (0, vec![0; len]),
     ];
     for (at, junk) in faults {
@@ -111,6 +114,25 @@ fn a_damaged_log_is_an_error_and_a_filter_on_the_index_passes_it_by() {
             ["100"]
         );
         file.write_all_at(&sound, start).unwrap();
+    }
+}
+
+#[test]
+fn records_that_an_old_server_wrote_out_of_order_are_read() {
+    let Some(folder) = unpacked(MODERN[1]) else { return };
+    let scratch = tempfile::tempdir().unwrap();
+    let image = sparse_copy(&folder.join("mdt1"), scratch.path());
+    let file = std::fs::File::options().write(true).open(&image).unwrap();
+    let [first, second] = [1300, 1900].map(|index| offset_of(&image, index));
+    for (start, index) in [(first, 1900_u64), (second, 1300)] {
+        file.write_all_at(&index.to_le_bytes(), start + 24).unwrap();
+    }
+    let session = Session::new(std::slice::from_ref(&image), 2);
+    for (low, high) in [(1200, 1999), (1850, 1950), (1250, 1350)] {
+        let sql = format!(
+            "SELECT index FROM lustre_changelog($mdts) WHERE index BETWEEN {low} AND {high} ORDER BY 1"
+        );
+        assert_eq!(session.column(&sql), Vec::from_iter((low..=high).map(|it| it.to_string())));
     }
 }
 

@@ -240,6 +240,15 @@ fn every_path_and_fid_lead_to_each_other() {
 }
 
 #[test]
+fn an_mdt_that_is_called_retired_but_holds_files_is_missed() {
+    let Some(folder) = unpacked(MODERN[0]) else { return };
+    let session = Session::new(&["mdt0", "mdt1"].map(|name| folder.join(name)), 2);
+    session.rows("SET metafusion.retired_mdts = '2'");
+    let error = session.error("SELECT path FROM lustre_files($mdts)");
+    assert!(error.contains("which is on none of the MDTs given"), "{error}");
+}
+
+#[test]
 fn an_mdt_left_out_doubled_or_foreign_is_named() {
     let (Some(folder), Some(old), Some(older)) = (
         unpacked(MODERN[0]),
