@@ -69,7 +69,7 @@ impl Cluster {
     }
 
     /// Sends what has changed since `marks`, unless a worker has over `most_records`. After a
-    /// [`Gap`], what was sent is not all.
+    /// [`Gap`], or if the monitor of `ctx` is told of anything unreadable, what was sent is not all.
     pub async fn changes_since(
         &self,
         ctx: &SessionContext,
@@ -99,22 +99,22 @@ impl Cluster {
                     Message::Rows => Change::Rows(read_rows(&reply[line.len()..], &schema)?),
                     Message::Gone(paths) => Change::Gone(paths),
                     Message::GoneBelow(prefixes) => Change::GoneBelow(prefixes),
-                    Message::End(outcome) => {
-                        lease.conclude(self, worker, config.options()).await?;
-                        return Ok(outcome);
-                    }
+                    Message::End(outcome) => return Ok(outcome),
                 };
                 outlet.send(change).await.map_err(|_| refused("cancelled"))?;
             }
             Err(at_worker(&client.address, &refused("its changes were cut short")))
         };
-        let workers = workers_of(self.topology.mdts()).into_iter().map(follow_on);
+        let workers = workers_of(self.topology.mdts());
+        let outcomes = try_join_all(workers.iter().copied().map(follow_on)).await?;
+        // One that has ended may still find damage, for another that asks it.
+        lease.conclude(self, workers, config.options()).await?;
         let add = |mut all: Followed, one: Result<Followed, Gap>| {
             let Followed { records, marks } = one?;
             all.records += records;
             all.marks.extend(marks);
             Ok(all)
         };
-        Ok(try_join_all(workers).await?.into_iter().try_fold(Followed::default(), add))
+        Ok(outcomes.into_iter().try_fold(Followed::default(), add))
     }
 }

@@ -55,16 +55,16 @@ impl Lease {
         Task { lease: self.id, request, payload: Vec::new() }
     }
 
-    /// Takes what the work of `worker` found, there and on the OSTs. This also proves that they
+    /// Takes what the work of `workers` found, there and on the OSTs. This also proves that they
     /// were still there when it ended.
     pub async fn conclude(
         &self,
         cluster: &Cluster,
-        worker: usize,
+        workers: impl IntoIterator<Item = usize>,
         config: &ConfigOptions,
     ) -> Result<()> {
         let osts = cluster.topology.osts().map(|it| it.worker);
-        for worker in BTreeSet::from_iter(osts.chain([worker])) {
+        for worker in BTreeSet::from_iter(osts.chain(workers)) {
             let client = &cluster.clients[worker];
             let (reply, _) = client.ask(self.task(Request::Findings)).await?;
             deliver(findings::decode(&reply, &client.address)?, config)?;

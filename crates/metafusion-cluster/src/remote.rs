@@ -99,7 +99,7 @@ impl Remote {
             rows = futures::stream::select(rows, kept).boxed();
         }
         let end = async move {
-            lease.conclude(&self.cluster, worker, context.session_config().options()).await?;
+            lease.conclude(&self.cluster, [worker], context.session_config().options()).await?;
             drop((cell, lease));
             let marked = self.identity.as_ref().map(|it| shared.diverted.finish(it)).transpose()?;
             Result::<Batches>::Ok(match marked.flatten() {

@@ -31,7 +31,7 @@ pub enum Error {
     Mixed { device: String, target: String, other: String, other_target: String },
     /// Paths need every MDT, and some were not given.
     #[error("missing {}: full paths need every MDT, and the devices given are {}; \
-             name any that was removed for good in --retired-mdts",
+             give the others, or name any that was removed for good in --retired-mdts, on each worker if there are workers",
         targets.join(", "), given.join(", "))]
     LeftOut { targets: Vec<String>, given: Vec<String> },
     /// A text is not a FID.

@@ -95,7 +95,7 @@ fn read_files(folder: &Path, retired_mdts: &[u32]) -> Vec<Vec<String>> {
 #[test]
 fn an_empty_mdt_can_be_retired() {
     let folder = tempfile::tempdir().unwrap();
-    let recipe = Recipe { oddities: false, ..recipe(Shape::Typical, 5, 4, true) };
+    let recipe = Recipe { oddities: false, seed: 1, ..recipe(Shape::Typical, 5, 4, true) };
     let last = generate(folder.path(), &recipe).unwrap().pop().unwrap();
     let rows = read_files(folder.path(), &[]);
     assert!(rows.len() > 4 && rows.iter().all(|row| row[11] != "3"));

@@ -11,7 +11,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::prelude::SessionContext;
 use object_store::ObjectStore;
 
-pub use metafusion_sources::{LocalStorage as LocalFiles, Share, Storage as Files};
+pub use metafusion_sources::{DEVICE_COLUMN, LocalStorage as LocalFiles, Share, Storage as Files};
 
 use crate::Report;
 pub use crate::aggregate::{Delegate, Gather, Partial, Remainder, STATISTICS, TAGS};
@@ -26,7 +26,7 @@ use crate::lustre::Devices;
 pub use crate::runs::{sort_by_first_column, sorted};
 use crate::settings::Settings;
 pub use crate::sql_limits::checked_tokens;
-pub use crate::streams::{plan_of, received};
+pub use crate::streams::{nullable, on_all_cores, plan_of, received};
 use datafusion::common::config::ConfigOptions;
 use metafusion_lustre::{Options, Peers};
 

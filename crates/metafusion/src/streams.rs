@@ -4,23 +4,51 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::exec_err;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::stream::BoxStream;
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::Receiver;
+
+use crate::blocking::spawn;
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// What comes through a channel, until its senders are gone.
 pub fn received<T>(mut receiver: Receiver<T>) -> impl Stream<Item = T> {
     futures::stream::poll_fn(move |context| receiver.poll_recv(context))
+}
+
+/// What `work` makes of each item, in their order. It keeps that many `threads` busy.
+pub fn on_all_cores<'a, I, T, E>(
+    items: impl Stream<Item = Result<I, E>> + Send + 'a,
+    threads: usize,
+    work: impl Fn(I) -> Result<T, E> + Send + Sync + 'static,
+) -> BoxStream<'a, Result<T, E>>
+where
+    I: Send + 'static,
+    T: Send + 'static,
+    E: From<DataFusionError> + Send + 'static,
+{
+    let work = Arc::new(work);
+    let start = move |item| {
+        let work = Arc::clone(&work);
+        let task = spawn(async move { work(item) });
+        async { task.await? }
+    };
+    items.map_ok(start).try_buffered(threads + 1).boxed()
+}
+
+/// The schema of a stream that has other rows among those of `schema`, which lack some columns.
+pub fn nullable(schema: &Schema) -> SchemaRef {
+    let fields = schema.fields().iter().map(|it| it.as_ref().clone().with_nullable(true));
+    Schema::new(fields.collect::<Vec<_>>()).into()
 }
 
 /// A plan that can run once, with a partition for each stream.

@@ -53,7 +53,7 @@ impl Doubts {
         for (count, doubt) in [
             (
                 self.undecided,
-                "could not be judged, for want of a size or another value, and are left out",
+                "could not be judged, for want of a size or another value, and will be missing",
             ),
             (
                 self.lagging,

@@ -22,7 +22,7 @@ use clap::{ArgGroup, Args};
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
 use indicatif::ProgressBar;
-use metafusion::extension::spawn;
+use metafusion::extension::on_all_cores;
 use metafusion_index::Source;
 
 use self::doubts::Doubts;
@@ -127,16 +127,10 @@ impl Arguments {
         let unique = (self.unique || self.fids).then(|| (Unique::new(&ctx), subject.identity()));
         let mut sink = Sink { style: &style, lists, is_by_owner: self.by_owner, unique, bar };
         let batches = ctx.sql(&query.sql).await?.execute_stream().await?;
-        let query = Arc::new(query);
-        let render = |rows| {
-            let (query, style) = (Arc::clone(&query), Arc::clone(&style));
-            let task = spawn(async move { render(rows, &query, &style) });
-            async { task.await? }
-        };
-        let mut printed = batches
-            .err_into::<Error>()
-            .map_ok(render)
-            .try_buffered(ctx.copied_config().target_partitions() + 1);
+        let (threads, shared_style) = (ctx.copied_config().target_partitions(), Arc::clone(&style));
+        let mut printed = on_all_cores(batches.err_into(), threads, move |rows| {
+            render(rows, &query, &shared_style)
+        });
         let (mut doubts, mut rows) = (Doubts::default(), 0);
         while let Some(batch) = printed.try_next().await? {
             doubts.add(&batch.doubts);

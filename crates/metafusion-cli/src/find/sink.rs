@@ -113,6 +113,6 @@ fn owner(rows: &Rows, row: usize) -> Option<Arc<str>> {
 fn shared_inode(rows: &Rows, row: usize, identity: &[&str]) -> Option<String> {
     let is_shared =
         rows.number("nlink", row).is_none_or(|it| it > 1) && rows.text("type", row) != Some("dir");
-    let parts = identity.iter().map(|it| rows.text(it, row).map(|it| [it, "\0"].concat()));
-    is_shared.then(|| parts.collect()).flatten()
+    let parts = identity.iter().flat_map(|it| [rows.text(it, row).unwrap_or_default(), "\0"]);
+    (is_shared && rows.text("fid", row).is_some()).then(|| parts.collect())
 }

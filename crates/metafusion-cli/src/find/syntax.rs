@@ -152,7 +152,7 @@ impl Parser<'_> {
         if argument_count(word) > 0 {
             let argument = self.words.get(self.next - 1);
             primary.argument = argument
-                .ok_or_else(|| primary.fault("it is unknown, or needs an argument"))?
+                .ok_or_else(|| primary.fault("it is unknown, or needs an argument; metafusion's own options start with --"))?
                 .as_bytes()
                 .into();
         }

@@ -8,13 +8,11 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::error::Result as QueryResult;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::prelude::SessionContext;
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 use indicatif::ProgressBar;
-use metafusion::extension::spawn;
+use metafusion::extension::on_all_cores;
 
 pub use self::table::printable;
 use self::table::{Rows, TablePrinter};
@@ -105,7 +103,7 @@ pub async fn write_with(
 ) -> Result<()> {
     let (schema, threads) = (batches.schema(), ctx.state_ref().read().config().target_partitions());
     if format.is_table() {
-        let mut rows = on_all_cores(batches, threads, move |batch| Rows::new(batch, format));
+        let mut rows = on_all_cores(batches, threads, move |batch| Rows::new(&batch, format));
         let mut printer = TablePrinter::new(&schema);
         while let Some(rows) = rows.try_next().await? {
             write(&printer.add(rows))?;
@@ -113,7 +111,7 @@ pub async fn write_with(
         return write(&printer.finish());
     }
 
-    let mut texts = on_all_cores(batches, threads, move |batch| delimited::rows(batch, format));
+    let mut texts = on_all_cores(batches, threads, move |batch| delimited::rows(&batch, format));
     // The opening waits for the first rows, so that a query that fails at once prints nothing.
     let mut opening = Some(delimited::opening(&schema, format));
     while let Some(text) = texts.try_next().await? {
@@ -123,16 +121,6 @@ pub async fn write_with(
         }
     }
     write(&[opening.unwrap_or_default(), delimited::closing(format).into()].concat())
-}
-
-/// Renders several batches at once, and keeps their order.
-fn on_all_cores<T: Send + 'static>(
-    batches: SendableRecordBatchStream,
-    threads: usize,
-    render: impl Fn(&RecordBatch) -> QueryResult<T> + Copy + Send + 'static,
-) -> BoxStream<'static, QueryResult<T>> {
-    let start = move |batch| async move { spawn(async move { render(&batch) }).await? };
-    batches.map_ok(start).try_buffered(threads + 1).boxed()
 }
 
 pub fn print_text(text: &str) -> Result<()> {

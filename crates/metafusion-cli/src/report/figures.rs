@@ -24,8 +24,10 @@ const TOTALS: &str = "sum(bytes) AS bytes, coalesce(sum(files), 0) AS files, coa
 
 pub async fn gather(ctx: &SessionContext, subject: &Subject) -> Result<Value> {
     let as_of = subject.snapshot.as_ref().map_or_else(Utc::now, |it| it.1.time);
-    let _copy = register_inodes(ctx, subject, as_of).await?;
-    register_kinds(ctx, subject).await?;
+    let folder = std::env::temp_dir();
+    let staging = Staging::new(&folder).map_err(|cause| Error::Write { path: folder, cause })?;
+    register_inodes(ctx, subject, as_of, &staging).await?;
+    register_kinds(ctx, subject, &staging).await?;
     let query = async |sql: String| rows(ctx, ctx.sql(&sql).await?).await;
     let totals = query(format!(
         "SELECT {TOTALS}, coalesce(sum(files) FILTER (WHERE is_directory), 0) AS directories, coalesce(sum(unknown), 0) AS unknown FROM kinds"
@@ -97,12 +99,13 @@ pub async fn gather(ctx: &SessionContext, subject: &Subject) -> Result<Value> {
 }
 
 /// Makes the table `counted`, with a row for each inode. Unless it is a whole snapshot, it is
-/// copied to a temporary file, which lasts as long as what this gives.
+/// copied to `staging`.
 async fn register_inodes(
     ctx: &SessionContext,
     subject: &Subject,
     as_of: DateTime<Utc>,
-) -> Result<Option<Staging>> {
+    staging: &Staging,
+) -> Result<()> {
     let used = "CASE WHEN type = 'dir' THEN NULL ELSE greatest(atime, mtime) END";
     let bands = AGES.iter().enumerate().map(|(band, &days)| {
         format!("WHEN used > '{}' THEN {band} ", (as_of - TimeDelta::days(days)).to_rfc3339())
@@ -124,24 +127,24 @@ async fn register_inodes(
         own.map(|it| format!(", {it}")).collect::<String>(),
         subject.inodes()
     );
-    let (mut inodes, mut copy) = (ctx.sql(&sql).await?, None);
+    let mut inodes = ctx.sql(&sql).await?;
     if subject.snapshot.is_none() || subject.top != "/" {
-        let folder = std::env::temp_dir();
-        let staging = copy
-            .insert(Staging::new(&folder).map_err(|cause| Error::Write { path: folder, cause })?);
-        let file = staging.url("inodes.parquet");
-        let schema = inodes.schema().as_arrow().clone();
-        inodes
-            .write_parquet(&file, DataFrameWriteOptions::new().with_single_file_output(true), None)
-            .await?;
-        inodes = ctx.read_parquet(file, ParquetReadOptions::default().schema(&schema)).await?;
+        inodes = copied(ctx, inodes, staging.url("inodes.parquet")).await?;
     }
     ctx.register_table("counted", inodes.into_view())?;
-    Ok(copy)
+    Ok(())
+}
+
+/// Works out `rows` once, and gives them from a file.
+async fn copied(ctx: &SessionContext, rows: DataFrame, file: String) -> Result<DataFrame> {
+    let schema = rows.schema().as_arrow().clone();
+    let options = DataFrameWriteOptions::new().with_single_file_output(true);
+    rows.write_parquet(&file, options, None).await?;
+    Ok(ctx.read_parquet(file, ParquetReadOptions::default().schema(&schema)).await?)
 }
 
 /// Makes the table `kinds`: the totals for each mix of owners, age and size, which serve most charts.
-async fn register_kinds(ctx: &SessionContext, subject: &Subject) -> Result<()> {
+async fn register_kinds(ctx: &SessionContext, subject: &Subject, staging: &Staging) -> Result<()> {
     let mdt = if subject.knows("mdt_index") { ", mdt_index" } else { "" };
     let keys = format!("uid, gid, projid, user_name, group_name, is_directory, age{mdt}");
     let sql = format!(
@@ -149,7 +152,8 @@ async fn register_kinds(ctx: &SessionContext, subject: &Subject) -> Result<()> {
                 {keys}, sum(bytes) AS bytes, count(*) AS files, count(*) - count(bytes) AS unknown
          FROM counted GROUP BY 1, {keys}"
     );
-    ctx.register_table("kinds", ctx.sql(&sql).await?.cache().await?.into_view())?;
+    let kinds = copied(ctx, ctx.sql(&sql).await?, staging.url("kinds.parquet")).await?;
+    ctx.register_table("kinds", kinds.into_view())?;
     Ok(())
 }
 

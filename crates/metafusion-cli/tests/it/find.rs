@@ -248,6 +248,34 @@ fn lists_are_private_balanced_and_have_each_inode_once() {
 }
 
 #[test]
+fn an_inode_is_listed_once_whether_or_not_its_device_is_known() {
+    let Some(trace) = metafusion_testkit::shared("gufi/trace") else { return };
+    let Some(index) = unpacked("gufi/index.tar.xz") else { return };
+    for source in [trace, index] {
+        let words = ["find", "--gufi", source.to_str().unwrap(), "--unique", "-name", "*t00.nc"];
+        let names = crate::succeeded(run(&[&words[..], &["-links", "2"]].concat()));
+        assert_eq!(names, "/tree/projects/climate/2023/t00.nc\n");
+    }
+}
+
+#[test]
+fn each_gufi_index_in_a_folder_has_its_own_inodes() {
+    let Some(index) = unpacked("gufi/index.tar.xz") else { return };
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["home", "scratch"] {
+        let mut copy = Command::new("cp");
+        copy.arg("-r").arg(index.join("tree")).arg(folder.path().join(name));
+        assert!(copy.status().unwrap().success());
+    }
+    // The two names of the inode are in two directories of this one.
+    std::fs::write(folder.path().join("home/db.db"), "junk").unwrap();
+    let sql =
+        "SELECT device FROM files WHERE is_primary AND nlink = 2 AND type = 'file' ORDER BY 1";
+    let outcome = run(&["--gufi", folder.path().to_str().unwrap(), "--format", "csv", "-c", sql]);
+    assert_eq!(outcome.stdout, "device\n/home/\n/scratch/\n");
+}
+
+#[test]
 fn what_cannot_be_answered_is_an_error() {
     for (words, status, message) in [
         ("-name a -colour red", 2, "word 3 of the expression, -colour: there is no such test"),

@@ -1,6 +1,7 @@
 //! Workers as separate processes, against the same devices read locally.
 
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
@@ -185,6 +186,35 @@ fn a_refresh_follows_the_changelogs_of_workers() {
 }
 
 #[test]
+fn damage_on_the_worker_of_an_ost_turns_a_refresh_into_a_scan() {
+    let (Some(first), Some(second)) = (unpacked(MODERN[0]), unpacked(MODERN[1])) else { return };
+    let scratch = tempfile::tempdir().unwrap();
+    let [store, devices] = ["store", "devices"].map(|it| scratch.path().join(it));
+    let store = store.to_str().unwrap();
+    let put_in_place = |folder: &Path| {
+        std::fs::create_dir_all(&devices).unwrap();
+        for image in [mdts_in(folder), osts_in(folder)].concat() {
+            let _ = std::fs::remove_file(devices.join(image.file_name().unwrap()));
+            sparse_copy(&image, &devices);
+        }
+    };
+    put_in_place(&first);
+    let site = Site::new(&devices);
+    succeeded(site.ask(&["snapshot", "create", store]));
+    put_in_place(&second);
+    let image = std::fs::File::options().write(true).open(&site.osts[0]).unwrap();
+    for (at, inode) in (0..).zip(std::fs::read(&site.osts[0]).unwrap().chunks(512)) {
+        let is_object = u16::from_le_bytes([inode[0], inode[1]]) & 0o170_777 == 0o100_666;
+        if is_object && inode[160..164] == 0xEA02_0000_u32.to_le_bytes() {
+            // No type of file has these bits.
+            image.write_all_at(&[0xF1], 512 * at + 1).unwrap();
+        }
+    }
+    let said = site.ask(&["snapshot", "refresh", store, "--changelog"]).stderr;
+    assert!(said.contains("could not be read; scanning everything"), "{said}");
+}
+
+#[test]
 fn a_failover_pair_counts_once() {
     let scratch = tempfile::tempdir().unwrap();
     let pair =
@@ -265,6 +295,9 @@ fn sources_on_shared_storage_are_divided() {
             assert_same(&words.join(" "), remote.lines().collect(), local.lines().collect());
         }
     }
+    let few = "SELECT count(*) AS n FROM (SELECT path FROM files WHERE is_primary LIMIT 44000)";
+    let few = ask(&workers, &[&["--format", "csv", "-c", few][..], &listing].concat());
+    assert_eq!(succeeded(few), "n\n44000\n");
     let sum = ["-c", "EXPLAIN FORMAT INDENT SELECT sum(size) FROM files WHERE is_primary"];
     let plan = succeeded(ask(&workers, &[&sum[..], &listing].concat()));
     assert!(plan.contains("on_workers=[AggregateExec"), "{plan}");

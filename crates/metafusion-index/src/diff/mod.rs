@@ -17,7 +17,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::streaming::PartitionStream;
 use futures::{StreamExt, TryStreamExt};
-use metafusion::extension::{sort_by_first_column, spawn};
+use metafusion::extension::{on_all_cores, sort_by_first_column};
 use tokio::sync::mpsc::Sender;
 
 pub use self::growth::growth;
@@ -120,20 +120,19 @@ impl Diff {
         let sides = self.storage.unshared_rows(self.roots.each_ref(), &self.columns).await?;
         let (schema, early) = (Arc::clone(&self.schema), outlet.clone());
         let settle = move |sides: [RecordBatch; 2]| {
-            let (schema, outlet) = (Arc::clone(&schema), early.clone());
-            let task = spawn(async move {
-                let (pairs, leftovers) = pairs::by_path(&sides)?;
-                Result::<_>::Ok((rows::describe(&schema, sides.each_ref(), &pairs)?, leftovers))
-            });
+            let (pairs, leftovers) = pairs::by_path(&sides)?;
+            Ok((rows::describe(&schema, sides.each_ref(), &pairs)?, leftovers))
+        };
+        let pass_on = move |(changes, leftovers)| {
+            let outlet = early.clone();
             async move {
-                let (changes, leftovers) = task.await??;
                 let _ = outlet.send(Ok(changes)).await;
                 Ok(leftovers)
             }
         };
         let threads = context.session_config().target_partitions();
-        let leftovers =
-            differences(sides, &self.columns, &[IGNORED]).map_ok(settle).try_buffered(threads);
+        let differing = differences(sides, &self.columns, &[IGNORED]);
+        let leftovers = on_all_cores(differing, threads, settle).and_then(pass_on);
         let keyed = pairs::leftover_schema(&self.columns);
         let leftovers = sort_by_first_column(vec![leftovers.err_into()], &keyed, &context).await?;
         let mut leftovers = whole_groups(leftovers.err_into());

@@ -10,7 +10,7 @@ mod requests;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
@@ -236,12 +236,8 @@ impl Store {
             changes = changes.chain(rows.map_ok(|rows| [rows.slice(0, 0), rows])).boxed();
         }
         let (mut packer, visible_to) = (Packer::default(), step.visible_to.clone());
-        let render = move |change| {
-            let visible_to = visible_to.clone();
-            metafusion::extension::spawn(async move { Items::new(index, &visible_to, &change) })
-                .err_into()
-        };
-        let items = changes.map_ok(render).try_buffered(self.threads() + 1);
+        let render = move |change| Ok(Items::new(index, &visible_to, &change));
+        let items = metafusion::extension::on_all_cores(changes, self.threads(), render);
         let requests =
             items.map_ok(Some).chain(futures::stream::iter([Ok(None)])).map_ok(move |items| {
                 let full =

@@ -80,7 +80,7 @@ impl Store {
             (&mut present, source)
         else {
             return Err(Error::refused(format!(
-                "only MDTs, and a folder or bucket of listings, can be followed, and the source is {source}"
+                "new listings arrive only in a folder or bucket of listings, and the source is {source}; MDTs are followed by --changelog"
             )));
         };
         let read: BTreeSet<Arrival> = match base.root.attachments.get(READ) {

@@ -10,13 +10,13 @@ use std::sync::Arc;
 use chrono::Utc;
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, StringArray, new_null_array};
 use datafusion::arrow::compute::concat_batches;
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use metafusion::Table;
-use metafusion::extension::{received, sort_by_first_column, spawn};
-use metafusion_lustre::{Change, Followed, Mark};
+use metafusion::extension::{nullable, received, sort_by_first_column, spawn};
+use metafusion_lustre::{Change, Followed, Gap, Mark};
 
 use super::edit::Edits;
 use super::scan::Scanner;
@@ -68,6 +68,10 @@ impl Store {
         )
         .await?;
         let Followed { records, marks } = match reading.await?? {
+            // Workers report damage to their OSTs only here.
+            Ok(_) if scanner.report().unreadable_count > 0 => {
+                return Ok(Err(Gap::Unreadable.to_string()));
+            }
             Ok(Followed { records: 0, .. }) => return Ok(Ok(base.clone())),
             Ok(read) => read,
             Err(gap) => return Ok(Err(gap.to_string())),
@@ -109,11 +113,6 @@ fn no_earlier(mut mark: Mark, old: &[Mark]) -> Mark {
     let old = old.iter().filter(|it| it.target == mark.target);
     mark.index = old.fold(mark.index, |index, it| index.max(it.index));
     mark
-}
-
-fn nullable(schema: &Schema) -> SchemaRef {
-    let fields = schema.fields().iter().map(|it| it.as_ref().clone().with_nullable(true));
-    Schema::new(fields.collect::<Vec<_>>()).into()
 }
 
 fn rows_of(change: Change, storage: &Storage, root: &Node, schema: &SchemaRef) -> Rows {

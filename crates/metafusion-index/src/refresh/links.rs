@@ -9,7 +9,7 @@ use datafusion::arrow::array::{
 use datafusion::arrow::compute::{concat_batches, interleave, sort_to_indices, take_record_batch};
 use datafusion::arrow::datatypes::{FieldRef, SchemaRef, TimestampMicrosecondType};
 use futures::{StreamExt, TryStreamExt};
-use metafusion::extension::can_have_other_names;
+use metafusion::extension::{DEVICE_COLUMN, can_have_other_names};
 
 use super::edit::Edits;
 use super::scan::Scanner;
@@ -38,7 +38,7 @@ struct Inodes<'a> {
 
 impl<'a> Inodes<'a> {
     fn of(rows: &'a RecordBatch) -> Self {
-        let devices = rows.column_by_name("device").map(|it| it.as_string());
+        let devices = rows.column_by_name(DEVICE_COLUMN).map(|it| it.as_string());
         Self {
             rows,
             fids: rows["fid"].as_string(),

@@ -83,8 +83,12 @@ impl Store {
             return self.follow_listings(&base, &named).await;
         }
         if source.is_none() && !base.is_source_reusable {
+            let reason = match base.source.is_standard_input() {
+                true => "cannot be read again",
+                false => "may hold only a part of the store; --new-listings adds what is new there",
+            };
             return Err(Error::refused(format!(
-                "name the source: the last one, {}, was standard input, holds only a part, or was followed",
+                "name the source: the last one, {}, {reason}",
                 base.source
             )));
         }

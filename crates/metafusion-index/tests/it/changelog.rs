@@ -114,6 +114,20 @@ async fn a_gap_is_named_and_everything_is_scanned() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn the_records_of_a_retired_mdt_are_a_gap() {
+    let fixture = Fixture::new(2048);
+    let Some(source) = mount(&fixture, MODERN[0]) else { return };
+    fixture.store.create(source.clone(), Settings::default()).await.unwrap();
+    let Source::Mdt { mut devices, osts } = source else { unreachable!() };
+    devices.pop();
+    fixture.ctx.sql("SET metafusion.retired_mdts = '2'").await.unwrap();
+    let refresh = Refresh::default().source(Source::Mdt { devices, osts }).changelog(true);
+    let version = fixture.store.refresh(refresh).await.unwrap();
+    assert_eq!(version.operation, Operation::Refresh);
+    assert!(version.notices.concat().contains("alpha-MDT0002 has been removed"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_changelog_that_is_off_means_a_scan() {
     let (fixture, source) =
         (Fixture::new(2048), Source::Mdt { devices: vec![demo()], osts: Vec::new() });

@@ -101,6 +101,10 @@ impl Mdts {
             Ok(ranges) => ranges,
             Err(gap) => return Ok(Err(gap)),
         };
+        let is_here = |mark: &Mark| self.enumerate().any(|it| it.1.name.to_string() == mark.target);
+        if let Some(mark) = marks.iter().find(|mark| !is_here(mark)) {
+            return Ok(Err(Gap::Retired(mark.target.clone())));
+        }
         let count = ranges.iter().fold(0, |sum, it| (it.end - it.start).saturating_add(sum));
         if count > most_records {
             return Ok(Err(Gap::TooMany));
@@ -172,7 +176,8 @@ impl Mdts {
 
         let patterns = subtrees.iter().cloned().map(PathPattern::Prefix).collect();
         let access = Access { target: Target::Paths(patterns), ..Access::default() };
-        let Some(below) = access.find(self, true)? else { return Ok(Err(Gap::TooMany)) };
+        let below = access.find(self, true, Access::most_entries(self))?;
+        let Some(below) = below else { return Ok(Err(Gap::TooMany)) };
         let found = [&located, &masters]
             .map(|it| (0..it.found.len()).filter_map(|at| Some(it.inode(at)?.at)));
         let inodes = sorted(found.into_iter().flatten().chain(below));

@@ -36,6 +36,8 @@ pub struct Mark {
 pub enum Gap {
     #[error("the last scan has no mark in the changelog of {0}")]
     NoMark(String),
+    #[error("{0} has been removed since the last scan")]
+    Retired(String),
     #[error("the changelog of {0} is off, or has been since the last scan")]
     Off(String),
     #[error("the changelog of {target} masks {kinds}")]

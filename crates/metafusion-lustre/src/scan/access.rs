@@ -73,16 +73,25 @@ impl Access {
     /// The wanted inodes, ascending, or `None` if the tables must be read after all.
     /// `all_indexed` says that every inode that can give a row is in an object index.
     pub(crate) fn list(&self, mdts: &Mdts, all_indexed: bool) -> Result<Option<Vec<Location>>> {
-        let mut listed = self.find(mdts, all_indexed)?;
+        // Each server would walk the same directories, many of them over the network.
+        let budget = if mdts.has_remote() { FEW_LISTED as usize } else { Self::most_entries(mdts) };
+        let mut listed = self.find(mdts, all_indexed, budget)?;
         listed.iter_mut().for_each(|inodes| inodes.retain(|it| !mdts.at(it.mdt).fs.is_remote()));
         Ok(listed)
     }
 
-    /// The same, with those that a walk finds on other servers.
-    pub(crate) fn find(&self, mdts: &Mdts, all_indexed: bool) -> Result<Option<Vec<Location>>> {
-        let budget = (mdts.used_inodes() / SCANNED_PER_ENTRY).clamp(FEW_LISTED, MAX_LISTED);
-        // Each server would walk the same directories, many of them over the network.
-        let budget = if mdts.has_remote() { FEW_LISTED } else { budget } as usize;
+    /// Past this many entries of directories, a scan is quicker than a walk.
+    pub(crate) fn most_entries(mdts: &Mdts) -> usize {
+        (mdts.used_inodes() / SCANNED_PER_ENTRY).clamp(FEW_LISTED, MAX_LISTED) as usize
+    }
+
+    /// Like [`Self::list`], with those that a walk of `budget` entries finds on other servers.
+    pub(crate) fn find(
+        &self,
+        mdts: &Mdts,
+        all_indexed: bool,
+        budget: usize,
+    ) -> Result<Option<Vec<Location>>> {
         match &self.target {
             Target::Everything => Ok(None),
             Target::ChildrenOf(parents) => mdts.children(parents, budget),

@@ -67,28 +67,27 @@ impl Visitor for Databases {
         crate::is_from_stat(column)
     }
 
-    /// The first directory that has a row is the top of an index, and all below it must have one.
-    /// They inherit the length of its path.
+    /// The first directory that has a row, or a damaged database, is the top of an index. All below it
+    /// must have a row, and inherit the length of its path.
     fn visit(&mut self, directory: &Directory, entries: &Entries, out: &mut Output) {
         let hash = || BuildHasherDefault::<DefaultHasher>::new().hash_one(&directory.path) as usize;
         let is_ours = out.request.share.is_none_or(|it| it.has(hash()));
-        let mut top = directory.inherited;
-        if top.is_none() && !(entries.are_first && is_ours) {
+        let top = directory.inherited.or_else(|| {
             // Whoever gives its rows also says what is wrong with it.
-            top = self
-                .read(directory, false, false, out)
-                .unwrap_or(false)
-                .then_some(directory.path.len());
-        } else if entries.are_first && is_ours {
+            let has_row = self.read(directory, false, false, out);
+            let is_top = has_row.unwrap_or_else(|cause| cause.kind() != io::ErrorKind::NotFound);
+            is_top.then_some(directory.path.len())
+        });
+        if entries.are_first && is_ours {
             let may_have_log = !entries.are_last
                 || entries.iter().any(|(name, _)| name.to_bytes().starts_with(b"db.db-"));
             match self.read(directory, may_have_log, true, out) {
-                Ok(has_row) => top = top.or(has_row.then_some(directory.path.len())),
+                Ok(_) => {}
                 Err(cause) if cause.kind() == io::ErrorKind::NotFound && top.is_none() => {
                     // It may be a folder of indexes, or the top of one that has lost its database.
                     let path = metafusion_schema::text::escape(&directory.path);
                     out.request.monitor.notice(format!(
-                        "{path} has no {DATABASE}, so only what is below it is listed"
+                        "in the index, {path} has no {DATABASE}, so only what is below it is listed, each directory as a file system of its own"
                     ));
                 }
                 Err(cause) => out.report(&[&directory.path, DATABASE.as_bytes()].concat(), cause),

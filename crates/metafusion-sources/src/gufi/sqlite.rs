@@ -95,6 +95,9 @@ impl<'a> Database<'a> {
             return Err(damaged("its header is wrong, or its texts are not UTF-8"));
         }
         let file_len = if len < HEAD_BYTES { len as u64 } else { file.metadata()?.len() };
+        if file_len < size as u64 {
+            return Err(damaged("it is cut off"));
+        }
         Ok(Self {
             pages: Pages { file, head, size, usable, count: file_len / size as u64 },
             page,

@@ -197,10 +197,13 @@ impl<F: Format> TextReading<F> {
     fn sniff(&self, name: &str, head: &[u8], is_whole: bool) -> Result<(F::Dialect, usize)> {
         let foreign = match head {
             [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => Some("it is UTF-16; save it as UTF-8"),
+            _ if head.starts_with(b"SQLite format 3\0") => {
+                Some("it is an SQLite database; of a GUFI index, give the directory")
+            }
             [b'B', b'Z', b'h', b'1'..=b'9', 0x31, ..]
             | [0xFD, b'7', b'z', b'X', b'Z', ..]
             | [b'P', b'K', 3, 4, ..] => {
-                Some("only gzip and zstd are unpacked; unpack it into a pipe, and read -")
+                Some("only gzip and zstd are unpacked; unpack it first, or into a pipe, and read -")
             }
             _ if head.trim_ascii_end().contains(&b'\r')
                 && memchr::memchr2(b'\n', 0, head).is_none() =>
@@ -217,8 +220,16 @@ impl<F: Format> TextReading<F> {
         match self.format.sniff(text, is_whole) {
             Ok((dialect, start)) => Ok((dialect, head.len() - text.len() + start)),
             Err(fault) => {
-                Err(Box::new(bad_record(name, 1 + count(b'\n', &text[..fault.offset]), fault))
-                    .into())
+                let record = bad_record(name, 1 + count(b'\n', &text[..fault.offset]), fault);
+                Err(match self.skipped {
+                    None => Box::new(record).into(),
+                    Some(_) => Error::refused(
+                        name,
+                        format!(
+                            "it starts with no good record, so none is skipped: is the layout wrong? The first is {record}"
+                        ),
+                    ),
+                })
             }
         }
     }

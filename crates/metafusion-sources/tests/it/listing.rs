@@ -213,6 +213,9 @@ fn bad_records_are_skipped_and_counted_on_request() {
             && report.notices[0].contains("line 2,"),
         "{report:?}"
     );
+    let (_file, source) = listing("read me\n", "size,path");
+    let error = read_within(&source.skip_bad_records(true), "path", Scope::default()).unwrap_err();
+    assert!(error.to_string().contains("no good record, so none is skipped"), "{error}");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::JoinSet;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -18,6 +18,7 @@ use super::rollup::Shape;
 use super::{AgeBands, cells, stream};
 use crate::blocking::join_failure;
 use crate::runs::{Runs, packed};
+use crate::streams::nullable;
 
 /// Cells from elsewhere become a run when there are this many bytes of them.
 const RUN_BYTES: usize = 16 << 20;
@@ -41,9 +42,7 @@ pub struct Gather {
 impl Gather {
     /// The columns of [`Self::cells`]. Those of the ages have NULL for their sketches.
     pub fn schema() -> SchemaRef {
-        let cells = cells::schema(cells::MEASURES.len());
-        let fields = cells.fields().iter().map(|it| it.as_ref().clone().with_nullable(true));
-        Schema::new(fields.collect::<Vec<_>>()).into()
+        nullable(&cells::schema(cells::MEASURES.len()))
     }
 
     /// The totals and sketches of `files`, to be merged with those of other files: the index's in

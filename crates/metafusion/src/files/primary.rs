@@ -3,6 +3,7 @@
 //! A row that cannot share its inode goes straight on. The others are sorted by inode and path,
 //! spilling if need be, and follow at the end with the first of each inode marked.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -76,8 +77,8 @@ pub struct HardLinks {
     output: SchemaRef,
     /// A key, the length of its part that tells inodes apart, and the output's columns.
     keyed: SchemaRef,
-    /// The way into the sort, and the way out.
-    ends: Mutex<Option<(Sender<RecordBatch>, Batches)>>,
+    /// The ways into the sort, which take turns, and the way out.
+    ends: Mutex<Option<(VecDeque<Sender<RecordBatch>>, Batches)>>,
 }
 
 impl HardLinks {
@@ -87,16 +88,20 @@ impl HardLinks {
         let keys = [("#key", DataType::Binary), ("#inode", DataType::UInt32)];
         let keys = keys.map(|(name, data_type)| Arc::new(Field::new(name, data_type, false)));
         let keyed = Arc::new(Schema::new([&keys, &output.fields()[..]].concat()));
-        let ((sender, receiver), schema, context) =
-            (channel(2), Arc::clone(&keyed), Arc::clone(context));
-        let rows = vec![received(receiver).map(Ok)];
+        let inlets = (0..context.session_config().target_partitions().max(1)).map(|_| channel(2));
+        let (senders, rows): (VecDeque<_>, _) =
+            inlets.map(|it| (it.0, received(it.1).map(Ok))).unzip();
+        let (schema, context) = (Arc::clone(&keyed), Arc::clone(context));
         let sort = spawn(async move { sort_by_first_column(rows, &schema, &context).await });
         let sorted = futures::stream::once(async { sort.await? }).try_flatten().boxed();
-        Self { output, keyed, ends: Mutex::new(Some((sender, sorted))) }
+        Self { output, keyed, ends: Mutex::new(Some((senders, sorted))) }
     }
 
     /// Keeps the rows that [`Identity::split`] has set apart.
     pub async fn hold(&self, held: &RecordBatch) -> Result<()> {
+        if held.num_rows() == 0 {
+            return Ok(());
+        }
         let [paths, inodes] =
             [FileColumn::Path, FileColumn::Fid].map(|it| held[it.name()].as_string::<i32>());
         let raw = held[FileColumn::RawPath.name()].as_binary::<i32>();
@@ -117,8 +122,11 @@ impl HardLinks {
         let keys: [ArrayRef; 2] = [Arc::new(keys.finish()), Arc::new(UInt32Array::from(lengths))];
         let columns = [&keys, &held.columns()[..self.output.fields().len()]].concat();
         let keyed = RecordBatch::try_new(Arc::clone(&self.keyed), columns)?;
-        let sender = self.ends.lock().as_ref().map(|(sender, _)| sender.clone());
-        if let Some(sender) = sender.filter(|_| held.num_rows() > 0) {
+        let sender = self.ends.lock().as_mut().map(|(senders, _)| {
+            senders.rotate_left(1);
+            senders[0].clone()
+        });
+        if let Some(sender) = sender {
             // If the sort has failed, its stream will say why.
             let _ = sender.send(keyed).await;
         }

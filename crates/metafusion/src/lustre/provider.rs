@@ -102,6 +102,7 @@ impl LustreTableBuilder {
     }
 
     /// Checks that the devices are MDTs of one file system, and for [`Table::Files`] all of them.
+    /// It knows no session: with `metafusion.retired_mdts`, use [`Self::unchecked`].
     pub fn build(self) -> Result<Arc<LustreTable>> {
         let mdts = self.devices.glance(&ConfigOptions::default())?;
         if self.table == Table::Files {
