@@ -9,6 +9,7 @@ use datafusion::arrow::compute::{concat_batches, interleave_record_batch};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::exec_err;
 use datafusion::error::Result;
+use futures::future::try_join_all;
 
 use super::cells;
 use super::collect::{self, Collector, Family};
@@ -72,15 +73,12 @@ impl Partial {
             }
         }
         let order = in_order(&batches, span.is_none());
-        let (mut rollup, mut parts) = (Rollup::new(self.shape, span), Vec::new());
-        for some in order.chunks(cells::BATCH_ROWS) {
-            let places: Vec<_> = some.iter().map(|it| it.1).collect();
-            let (schema, mut columns, _) =
-                interleave_record_batch(&Vec::from_iter(&batches), &places)?.into_parts();
-            columns[0] = Arc::new(BinaryArray::from_iter_values(some.iter().map(|it| &it.0)));
-            parts.push(rollup.push(Some(&RecordBatch::try_new(schema, columns)?)).await?);
-        }
-        parts.push(rollup.push(None).await?);
+        // All else waits for the last partial, so there the kinds of principal go side by side.
+        let kinds = order.chunk_by(|a, b| span.is_some() || a.0.first() == b.0.first());
+        let rollups = Vec::from_iter(kinds.map(|entries| {
+            roll_up(Rollup::new(self.shape.clone(), span.clone()), &batches, entries)
+        }));
+        let parts = try_join_all(rollups).await?.concat();
         let joined =
             |at: usize| concat_batches(parts[0][at].schema_ref(), parts.iter().map(|it| &it[at]));
         Ok((joined(0)?, Remainder(joined(1)?)))
@@ -89,6 +87,24 @@ impl Partial {
 
 /// A key, and the batch and row of a cell that belongs to it.
 type Entry<'a> = (Cow<'a, [u8]>, (usize, usize));
+
+/// What [`Rollup::push`] gives for these cells of `batches`.
+async fn roll_up(
+    mut rollup: Rollup,
+    batches: &[RecordBatch],
+    entries: &[Entry<'_>],
+) -> Result<Vec<[RecordBatch; 2]>> {
+    let mut parts = Vec::new();
+    for some in entries.chunks(cells::BATCH_ROWS) {
+        let places: Vec<_> = some.iter().map(|it| it.1).collect();
+        let (schema, mut columns, _) =
+            interleave_record_batch(&Vec::from_iter(batches), &places)?.into_parts();
+        columns[0] = Arc::new(BinaryArray::from_iter_values(some.iter().map(|it| &it.0)));
+        parts.push(rollup.push(Some(&RecordBatch::try_new(schema, columns)?)).await?);
+    }
+    parts.push(rollup.push(None).await?);
+    Ok(parts)
+}
 
 /// The cells by key. One of several owners together comes under each of them in the end, or
 /// sooner if there are too many such mixes.
