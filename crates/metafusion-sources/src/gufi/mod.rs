@@ -1,7 +1,7 @@
 //! GUFI's index, and its traces.
 
 mod index;
-mod sqlite;
+pub(crate) mod sqlite;
 mod trace;
 
 use std::fmt;

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-const MAGIC: &[u8] = b"SQLite format 3\0";
+pub const MAGIC: &[u8] = b"SQLite format 3\0";
 const HEADER_LEN: usize = 100;
 const INTERIOR_PAGE: u8 = 5;
 const LEAF_PAGE: u8 = 13;

@@ -197,7 +197,7 @@ impl<F: Format> TextReading<F> {
     fn sniff(&self, name: &str, head: &[u8], is_whole: bool) -> Result<(F::Dialect, usize)> {
         let foreign = match head {
             [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => Some("it is UTF-16; save it as UTF-8"),
-            _ if head.starts_with(b"SQLite format 3\0") => {
+            _ if head.starts_with(crate::gufi::sqlite::MAGIC) => {
                 Some("it is an SQLite database; of a GUFI index, give the directory")
             }
             [b'B', b'Z', b'h', b'1'..=b'9', 0x31, ..]
