@@ -83,9 +83,12 @@ impl Store {
             return self.follow_listings(&base, &named).await;
         }
         if source.is_none() && !base.is_source_reusable {
-            let reason = match base.source.is_standard_input() {
-                true => "cannot be read again",
-                false => "may hold only a part of the store; --new-listings adds what is new there",
+            let reason = match base.source {
+                _ if base.source.is_standard_input() => "cannot be read again",
+                Source::Listing { .. } => {
+                    "may hold only a part of the store; --new-listings adds what is new there"
+                }
+                _ => "may hold only a part of the store",
             };
             return Err(Error::refused(format!(
                 "name the source: the last one, {}, {reason}",
