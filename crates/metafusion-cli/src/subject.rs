@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::prelude::SessionContext;
-use metafusion::extension::Owners;
+use metafusion::extension::{DEVICE_COLUMN, Owners};
 use metafusion::schema::FileColumn;
 use metafusion::schema::text::escape;
 use metafusion_index::{Source, Store, Version};
@@ -176,7 +176,7 @@ impl Subject {
 
     /// The columns that tell inodes apart.
     pub fn identity(&self) -> &'static [&'static str] {
-        if self.knows("device") { &["fid", "device"] } else { &["fid"] }
+        if self.knows(DEVICE_COLUMN) { &["fid", DEVICE_COLUMN] } else { &["fid"] }
     }
 
     /// Fails if there is nothing at or below the start. That takes a scan, so it is asked only once

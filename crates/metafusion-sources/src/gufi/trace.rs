@@ -195,12 +195,12 @@ impl Dialect for Shape {
         rows: &mut FilesBuilder,
         on_fault: &mut dyn FnMut(Fault) -> bool,
     ) {
-        let (mut rest, mut path) = (records, Vec::new());
+        let (mut rest, mut path, mut device) = (records, Vec::new(), Vec::new());
         while !rest.is_empty() {
             let parsed =
                 self.split(rest).and_then(|(fields, len)| Ok((to_row(&fields)?, fields[0], len)));
             let len = match parsed {
-                Ok((Some(mut row), relative, len)) => {
+                Ok((Some(row), relative, len)) => {
                     path.clear();
                     // GUFI keeps the top as it was typed, as in `tree/` or `.`.
                     let names = relative.split(|&byte| byte == b'/');
@@ -209,6 +209,13 @@ impl Dialect for Shape {
                         path.extend_from_slice(name);
                     }
                     path.extend(path.is_empty().then_some(b'/'));
+                    // As in a folder of indexes, each top counts as a file system of its own.
+                    let top = relative.split(|&byte| byte == b'/').next().filter(|&it| it != b".");
+                    device.clear();
+                    device.extend_from_slice(&path[..=top.map_or(0, <[u8]>::len)]);
+                    device.extend((device.len() > 1).then_some(b'/'));
+                    let own = [Some(&device[..])];
+                    let mut row = FileRow { own: &own, ..row };
                     row.set_path(&path);
                     rows.push(&row);
                     len

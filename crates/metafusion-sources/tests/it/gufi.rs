@@ -67,6 +67,8 @@ fn an_old_trace_has_no_lengths() {
         ["/2024/it's", "link", "18446744073709551615", "to"],
     ];
     assert_eq!(read(&Gufi::new(file.path()), "path type fid target"), expected);
+    std::fs::write(&file, text.clone() + &record("home/a", "f", 33188)).unwrap();
+    assert_eq!(read(&Gufi::new(file.path()), "device"), [["/2024/"], ["/2024/"], ["/home/"]]);
     // As when the top was typed with a slash, or after `./`.
     std::fs::write(&file, text.replace("2024", "./2024/")).unwrap();
     assert_eq!(read(&Gufi::new(file.path()), "path type fid target"), expected);
