@@ -1,6 +1,8 @@
 //! `metafusion snapshot`.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use chrono::{TimeDelta, Utc};
@@ -105,6 +107,7 @@ impl Command {
     pub fn run(self, session: &mut Session) -> Result<()> {
         let format = session.format.for_jobs();
         let mut last_rules = None;
+        let has_printed = Arc::default();
         loop {
             if let Self::Refresh { store, rules: Some(file), .. } = &self {
                 // A pipe can be read only once.
@@ -125,7 +128,9 @@ impl Command {
                     }
                 }
             }
-            let outcome = session.perform(|ctx, bar| self.clone().run_once(ctx, format, bar));
+            let outcome = session.perform(|ctx, bar| {
+                self.clone().run_once(ctx, format, bar, Arc::clone(&has_printed))
+            });
             let Self::Refresh { follow: true, interval, .. } = self else { return outcome };
             match outcome {
                 // New rules, or a re-tagging, came between.
@@ -135,7 +140,13 @@ impl Command {
         }
     }
 
-    async fn run_once(self, ctx: SessionContext, format: Format, bar: ProgressBar) -> Result<()> {
+    async fn run_once(
+        self,
+        ctx: SessionContext,
+        format: Format,
+        bar: ProgressBar,
+        has_printed: Arc<AtomicBool>,
+    ) -> Result<()> {
         let open = |store: &str| Store::open(&ctx, store);
         let versions = match self {
             Self::Create { store, rules, index, source } => {
@@ -218,7 +229,9 @@ impl Command {
                 return Ok(());
             }
         };
-        output::print_batch(&Version::table(&versions)?, format, &bar)
+        let is_more = has_printed.swap(true, Ordering::Relaxed);
+        let print = if is_more { output::print_more } else { output::print_batch };
+        print(&Version::table(&versions)?, format, &bar)
     }
 }
 

@@ -94,6 +94,14 @@ pub fn print_batch(rows: &RecordBatch, format: Format, bar: &ProgressBar) -> Res
     to_standard_output(&text, bar)
 }
 
+/// Prints rows that follow those of an earlier call. CSV has its header only once.
+pub fn print_more(rows: &RecordBatch, format: Format, bar: &ProgressBar) -> Result<()> {
+    match format {
+        Format::Csv => to_standard_output(&delimited::rows(rows, format)?, bar),
+        _ => print_batch(rows, format, bar),
+    }
+}
+
 /// Gives `write` the text of the rows, a piece at a time.
 pub async fn write_with(
     batches: SendableRecordBatchStream,

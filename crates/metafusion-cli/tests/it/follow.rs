@@ -57,6 +57,7 @@ fn no_row_is_lost_or_doubled() {
             "--follow",
             "--interval",
             "0.05",
+            "--format=csv",
             "--rules",
             rules,
         ]))
@@ -85,6 +86,7 @@ fn no_row_is_lost_or_doubled() {
     arrive(&paths[0], 12);
     wait_for(store, 1300, 1170);
     follower.kill().unwrap();
-    follower.wait().unwrap();
+    let printed = String::from_utf8(follower.wait_with_output().unwrap().stdout).unwrap();
+    assert_eq!(printed.lines().filter(|it| it.starts_with("version,")).count(), 1, "{printed}");
     succeeded(run(&["snapshot", "verify", store, "--all"]));
 }
