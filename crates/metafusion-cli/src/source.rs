@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use clap::{ArgGroup, Args};
 use datafusion::prelude::SessionContext;
+use metafusion::extension::{DefaultMdts, set_default_mdts};
 use metafusion::{Layout, LustreTable, PRESETS, SequentialTable, SourceError, Table};
 use metafusion_cluster::Cluster;
 use metafusion_index::{Source, Store};
@@ -114,6 +115,7 @@ pub async fn register(ctx: &SessionContext, source: &Source) -> Result<()> {
         Source::Mdt { devices, osts } => {
             // A wrong device is reported at once. `files` alone needs every MDT, and says so when used.
             LustreTable::builder(Table::Inodes, devices).build()?;
+            set_default_mdts(ctx, DefaultMdts::Here(devices.clone()));
             let provider =
                 |table| Arc::new(LustreTable::builder(table, devices).osts(osts).unchecked());
             let mut tables =

@@ -5,14 +5,13 @@ use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 use metafusion::Table;
-use metafusion::extension::{open_mdts, query_settings};
+use metafusion::extension::open_mdts;
 use metafusion_lustre::{Change, Error, Followed, Gap, Mark};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::Sender;
 
 use crate::Cluster;
 use crate::error::{at_worker, refused};
-use crate::lease::Lease;
 use crate::task::{Request, read_rows, write_rows};
 use crate::topology::{Target, Topology, workers_of};
 
@@ -87,8 +86,7 @@ impl Cluster {
         outlet: &Sender<Change>,
     ) -> Result<Result<Followed, Gap>> {
         let (config, schema) = (ctx.copied_config(), Table::Files.schema());
-        let lease = Lease::take(&self.clients, query_settings(config.options()).1).await?;
-        lease.check(&self.topology)?;
+        let lease = self.lease(config.options()).await?;
         let follow_on = async |worker: usize| {
             let (client, topology) = (&self.clients[worker], (*self.topology).clone());
             let request = Request::Follow(Follow { worker, topology, since: since.clone() }.into());

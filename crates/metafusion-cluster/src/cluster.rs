@@ -6,6 +6,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::error::Result;
 use datafusion::prelude::SessionContext;
 use metafusion::Table;
+use metafusion::extension::{DefaultMdts, set_default_mdts};
 
 use crate::client::Client;
 use crate::error::refused;
@@ -24,7 +25,8 @@ pub struct Cluster {
 
 impl Cluster {
     /// Asks the workers, each named as `HOST:PORT`, what they hold. It adds to `ctx` the planner rule
-    /// that moves work to them. They must be able to reach each other under the same names.
+    /// that moves work to them, and makes their MDTs those of `lustre_fid2path(fid)` and
+    /// `lustre_path2fid(path)`. They must be able to reach each other under the same names.
     pub async fn connect(
         ctx: &SessionContext,
         addresses: &[impl AsRef<str>],
@@ -37,9 +39,13 @@ impl Cluster {
         addresses.retain(|it| seen.insert(it.clone()));
         let clients: Arc<[_]> =
             addresses.iter().map(|it| Client::new(it, &credentials)).collect::<Result<_>>()?;
-        let topology = Topology::new(addresses, Lease::take(&clients, true).await?.offers)?;
+        let topology = Topology::new(addresses, Lease::take(&clients, true, &[]).await?.offers)?;
         pushdown::register(ctx);
-        Ok(Self { clients, topology: topology.into() })
+        let cluster = Self { clients, topology: topology.into() };
+        if cluster.topology.mdts().next().is_some() {
+            set_default_mdts(ctx, DefaultMdts::Elsewhere(Arc::new(cluster.clone())));
+        }
+        Ok(cluster)
     }
 
     /// The same, with [`Credentials::from_environment`].

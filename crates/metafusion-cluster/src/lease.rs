@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use datafusion::common::config::ConfigOptions;
 use datafusion::error::Result;
 use futures::future::try_join_all;
-use metafusion::extension::deliver;
-use metafusion_lustre::Offer;
+use metafusion::extension::{deliver, device_settings};
+use metafusion_lustre::{Offer, SequenceRange};
 use parking_lot::Mutex;
 
 use crate::client::{Client, Replies};
@@ -20,16 +20,29 @@ use crate::{Cluster, findings};
 pub struct Lease {
     pub id: u128,
     pub offers: Vec<Vec<Offer>>,
+    pub ranges: Vec<SequenceRange>,
     _streams: Mutex<Vec<Replies>>,
 }
 
+/// The reply to [`Request::Open`].
+pub type Inventory = (Vec<Offer>, Vec<SequenceRange>);
+
+impl Cluster {
+    /// Opens the devices as a query with these settings does.
+    pub(crate) async fn lease(&self, config: &ConfigOptions) -> Result<Lease> {
+        let (ignores_journal, retired_mdts) = device_settings(config);
+        let lease = Lease::take(&self.clients, ignores_journal, &retired_mdts).await?;
+        lease.check(&self.topology).map(|()| lease)
+    }
+}
+
 impl Lease {
-    pub async fn take(clients: &[Client], ignores_journal: bool) -> Result<Self> {
+    pub async fn take(clients: &[Client], ignores_journal: bool, retired: &[u32]) -> Result<Self> {
         let id = uuid::Uuid::new_v4().as_u128();
         let open = async |client: &Client| {
             let ask = client.ask(Task {
                 lease: id,
-                request: Request::Open { ignores_journal },
+                request: Request::Open { ignores_journal, retired_mdts: retired.into() },
                 payload: Vec::new(),
             });
             // A journal of 4 GiB takes a while to index.
@@ -41,13 +54,11 @@ impl Lease {
                 )
             };
             let (reply, stream) = tokio::time::timeout(patience, ask).await.map_err(late)??;
-            Result::<_>::Ok((
-                serde_json::from_slice::<Vec<Offer>>(&reply).map_err(refused)?,
-                stream,
-            ))
+            Result::<_>::Ok((serde_json::from_slice::<Inventory>(&reply).map_err(refused)?, stream))
         };
-        let (offers, streams) = try_join_all(clients.iter().map(open)).await?.into_iter().unzip();
-        Ok(Self { id, offers, _streams: Mutex::new(streams) })
+        let ((offers, ranges), streams): ((_, Vec<_>), _) =
+            try_join_all(clients.iter().map(open)).await?.into_iter().unzip();
+        Ok(Self { id, offers, ranges: ranges.concat(), _streams: Mutex::new(streams) })
     }
 
     /// A task under this lease, with no payload.
@@ -64,16 +75,26 @@ impl Lease {
         config: &ConfigOptions,
     ) -> Result<()> {
         let osts = cluster.topology.osts().map(|it| it.worker);
-        for worker in BTreeSet::from_iter(osts.chain(workers)) {
+        let workers = BTreeSet::from_iter(osts.chain(workers));
+        self.take_findings(cluster, Vec::from_iter(workers), config).await
+    }
+
+    pub async fn take_findings(
+        &self,
+        cluster: &Cluster,
+        workers: Vec<usize>,
+        config: &ConfigOptions,
+    ) -> Result<()> {
+        let take = async |worker: usize| {
             let client = &cluster.clients[worker];
-            let (reply, _) = client.ask(self.task(Request::Findings)).await?;
-            deliver(findings::decode(&reply, &client.address)?, config)?;
-        }
-        Ok(())
+            findings::decode(&client.ask(self.task(Request::Findings)).await?.0, &client.address)
+        };
+        let reports = try_join_all(workers.into_iter().map(take)).await?;
+        reports.into_iter().try_for_each(|report| deliver(report, config))
     }
 
     /// Fails if a worker has been started again with other devices.
-    pub fn check(&self, topology: &Topology) -> Result<()> {
+    fn check(&self, topology: &Topology) -> Result<()> {
         let is_gone = |it: &&Target| {
             !self.offers[it.worker]
                 .iter()

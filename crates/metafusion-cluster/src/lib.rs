@@ -27,6 +27,8 @@ mod findings;
 mod hard_links;
 mod lease;
 mod link;
+mod owners;
+mod paths;
 mod peers;
 mod portable;
 mod pushdown;
@@ -41,6 +43,8 @@ mod worker;
 pub use self::cluster::Cluster;
 pub use self::credentials::Credentials;
 pub use self::error::Error;
+#[doc(hidden)]
+pub use self::portable::BoundFunction;
 pub use self::scan::SharedStorage;
 pub use self::worker::Worker;
 

@@ -7,6 +7,8 @@ use datafusion::error::Result;
 use metafusion::extension::spawn;
 use tokio::runtime::{Builder, Runtime};
 
+use crate::error::refused;
+
 /// An end that leaves a ping unanswered for [`PATIENCE`] is taken for dead.
 pub const PING_INTERVAL: Duration = Duration::from_secs(2);
 pub const PATIENCE: Duration = Duration::from_secs(10);
@@ -29,4 +31,13 @@ pub fn on_network<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'sta
     let _entered = NETWORK.enter();
     let task = spawn(work);
     async { task.await? }
+}
+
+/// Does work on those threads, and blocks this one until it is done.
+pub fn wait_for<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    let (outlet, outcome) = std::sync::mpsc::sync_channel(1);
+    NETWORK.spawn(async move { outlet.send(work.await) });
+    outcome.recv().map_err(refused)?
 }

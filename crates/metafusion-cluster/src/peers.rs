@@ -14,7 +14,7 @@ use metafusion_lustre::{
 use crate::Credentials;
 use crate::client::Client;
 use crate::error::refused;
-use crate::link::NETWORK;
+use crate::link::wait_for;
 use crate::task::{Request, Task};
 use crate::topology::Topology;
 
@@ -48,11 +48,8 @@ pub fn answer_search(host: &Host, payload: &[u8]) -> Result<Vec<u8>> {
 
 /// Sends tasks, and blocks until all are answered.
 fn ask_all(tasks: Vec<(Client, Task)>) -> Result<Vec<Vec<u8>>> {
-    let (outlet, replies) = std::sync::mpsc::sync_channel(1);
     let asked = tasks.into_iter().map(async |(client, task)| client.ask(task).await.map(|it| it.0));
-    let all = try_join_all(asked);
-    NETWORK.spawn(async move { outlet.send(all.await) });
-    replies.recv().map_err(refused)?
+    wait_for(try_join_all(asked))
 }
 
 #[derive(Debug)]

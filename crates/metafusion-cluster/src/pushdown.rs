@@ -10,11 +10,13 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 use datafusion::prelude::SessionContext;
 use metafusion::extension::Delegate;
 
 use crate::Plan;
+use crate::portable::with_input;
 use crate::remote::Remote;
 
 /// Adds the rule, unless it is there.
@@ -42,21 +44,30 @@ fn remote_in(plan: &Plan) -> Option<&Remote> {
     plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
 }
 
+/// What stands for an operator, once the workers below it do its work.
+fn sent(operator: &Plan, remote: &Remote) -> Option<Plan> {
+    let Some(sort) = operator.downcast_ref::<SortExec>() else {
+        return Some(DataSourceExec::from_data_source(remote.under(operator)?));
+    };
+    // Each thread of a worker keeps its first rows. They come mixed, so the sort stays too.
+    let first = SortExec::new(sort.expr().clone(), Arc::clone(sort.input()));
+    let first: Plan =
+        Arc::new(first.with_preserve_partitioning(true).with_fetch(Some(sort.fetch()?)));
+    let input = DataSourceExec::from_data_source(remote.under(&first)?);
+    with_input(operator, input).ok()
+}
+
 #[derive(Debug)]
 struct MoveToWorkers;
 
 impl PhysicalOptimizerRule for MoveToWorkers {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         let moved = |plan: &Plan| match plan.children()[..] {
-            [input] => remote_in(input)?.under(plan),
+            [input] => sent(plan, remote_in(input)?),
             _ => None,
         };
-        plan.transform_up(|plan| {
-            Ok(moved(&plan).map_or(Transformed::no(plan), |it| {
-                Transformed::yes(DataSourceExec::from_data_source(it) as _)
-            }))
-        })
-        .data()
+        plan.transform_up(|plan| Ok(moved(&plan).map_or(Transformed::no(plan), Transformed::yes)))
+            .data()
     }
 
     fn name(&self) -> &str {

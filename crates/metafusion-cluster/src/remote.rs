@@ -16,6 +16,7 @@ use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
 use datafusion::physical_plan::DisplayFormatType;
 use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::{EmptyRecordBatchStream, RecordBatchStreamAdapter};
 use futures::{StreamExt, TryStreamExt};
 use metafusion::extension::{Gather, Identity};
@@ -26,10 +27,11 @@ use crate::client::Batches;
 use crate::error::refused;
 use crate::hard_links::Diverted;
 use crate::lease::Lease;
+use crate::link::on_network;
 use crate::portable::Above;
 use crate::scan::Scan;
-use crate::task::{Request, Task};
-use crate::{Cluster, Plan};
+use crate::task::{Request, Task, write_rows};
+use crate::{Cluster, Plan, owners};
 
 type LeaseCell = OnceCell<Result<Arc<Lease>, Arc<DataFusionError>>>;
 
@@ -48,7 +50,6 @@ pub struct Remote {
     pub scan: Scan,
     pub above: Above,
     pub shown_filters: Vec<String>,
-    pub ignores_journal: bool,
     pub identity: Option<Identity>,
 }
 
@@ -58,7 +59,7 @@ impl Remote {
         // A worker that stopped early would leave out names that decide which one is first.
         let has_limit = |it: &AggregateExec| it.limit_options().is_some();
         let may_stop = operator.fetch().is_some() || operator.downcast_ref().is_some_and(has_limit);
-        if may_stop && self.identity.is_some() {
+        if may_stop && self.identity.is_some() && !operator.is::<SortExec>() {
             return None;
         }
         Some(Self { above: self.above.under(operator)?, ..self.clone() })
@@ -85,12 +86,12 @@ impl Remote {
             *known = Arc::downgrade(&cell);
             cell
         };
-        let Cluster { clients, topology } = &self.cluster;
-        let take = async || Lease::take(clients, self.ignores_journal).await.map_err(Arc::new);
+        let (clients, config) = (&self.cluster.clients, context.session_config().options());
+        let take = async || self.cluster.lease(config).await.map_err(Arc::new);
         let lease =
             Arc::clone(cell.get_or_init(async || take().await.map(Arc::new)).await.as_ref()?);
-        lease.check(topology)?;
-        let request = Request::Scan(Scan { worker, ..self.scan.clone() }.into());
+        let columns = write_rows(&RecordBatch::new_empty(self.schema()), Vec::new())?;
+        let request = Request::Scan(Scan { worker, columns, ..self.scan.clone() }.into());
         let payload = self.above.encoded.clone();
         let mut rows = clients[worker].run(Task { payload, ..lease.task(request) });
         if let Some(identity) = &self.identity {
@@ -98,6 +99,10 @@ impl Remote {
             let kept = shared.diverted.keep(replies, identity, self.workers.len(), &context);
             rows = futures::stream::select(rows, kept).boxed();
         }
+        // The worker must be answered even while no one reads its rows.
+        let answering =
+            on_network(owners::answer(clients[worker].clone(), lease.task(Request::Owners)));
+        let rows = until_end_of(rows, answering);
         let end = async move {
             lease.conclude(&self.cluster, [worker], context.session_config().options()).await?;
             drop((cell, lease));
@@ -109,6 +114,16 @@ impl Remote {
         };
         Ok(rows.chain(futures::stream::once(end).try_flatten()).boxed())
     }
+}
+
+/// The rows, or the error of some work that lasts as long as they do.
+fn until_end_of(
+    rows: Batches,
+    work: impl Future<Output = Result<RecordBatch>> + Send + 'static,
+) -> Batches {
+    let rows = rows.map(Some).chain(futures::stream::iter([None]));
+    let both = futures::stream::select(rows, futures::stream::once(work).map(Some));
+    both.scan((), |(), item| std::future::ready(item)).boxed()
 }
 
 impl DataSource for Remote {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -17,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use crate::Plan;
 use crate::error::refused;
 use crate::hard_links::{Pipe, identity_of};
-use crate::portable::{Above, decode_filter};
+use crate::owners::Directory;
+use crate::portable::{Above, Dialect};
 use crate::table::Kind;
 use crate::topology::Topology;
 
@@ -59,6 +59,9 @@ pub struct Scan {
     pub filters: Vec<Vec<u8>>,
     pub limit: Option<usize>,
     pub as_of_micros: i64,
+    pub time_zone: Option<String>,
+    /// Those of the reply, as a batch of no rows.
+    pub columns: Vec<u8>,
     /// If it is set, the rows become the cells of that index.
     pub cells: Option<Index>,
     /// The position of the worker that is asked.
@@ -89,13 +92,6 @@ impl Scan {
                 ages: gather.ages.clone(),
             }),
             ..self
-        }
-    }
-
-    pub fn schema(&self, above: &[u8]) -> Result<SchemaRef> {
-        match self.cells {
-            Some(_) => Ok(Gather::schema()),
-            None => Ok(Above::decode(above, time(self.as_of_micros))?.plan.schema()),
         }
     }
 
@@ -135,10 +131,15 @@ impl Scan {
         above: &[u8],
         shared: Option<&dyn SharedStorage>,
         hard_links: &Pipe,
+        owners: &Arc<Directory>,
         ctx: &SessionContext,
     ) -> Result<SendableRecordBatchStream> {
+        ctx.state_ref().write().config_mut().options_mut().execution.time_zone =
+            self.time_zone.clone();
+        let dialect =
+            Dialect::new(ctx.copied_config(), time(self.as_of_micros), owners.functions());
         let filters =
-            self.filters.iter().map(|it| decode_filter(it)).collect::<Result<Vec<_>>>()?;
+            self.filters.iter().map(|it| dialect.filter(it)).collect::<Result<Vec<_>>>()?;
         let (table, projection) = (self.table(shared, ctx).await?, self.projection.as_ref());
         let rows = match identity_of(&*table, projection)? {
             // An inode's first name may be outside the filters.
@@ -149,7 +150,7 @@ impl Scan {
             }
             None => table.scan(&ctx.state(), projection, &filters, self.limit).await?,
         };
-        self.output(&Above::decode(above, time(self.as_of_micros))?, rows, ctx.task_ctx()).await
+        self.output(&Above::decode(above, dialect)?, rows, ctx.task_ctx()).await
     }
 
     /// What `above`, and any index, make of some rows.

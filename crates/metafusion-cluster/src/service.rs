@@ -11,7 +11,9 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::prelude::SessionContext;
 use futures::{StreamExt, TryStreamExt};
 use metafusion::Monitor;
-use metafusion::extension::{device_options, off_runtime, set_peers};
+use metafusion::extension::{
+    LookUp, adopt_device_settings, device_options, off_runtime, set_peers,
+};
 use metafusion_lustre::Host;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -21,6 +23,9 @@ use crate::changelog::Follow;
 use crate::client::Batches;
 use crate::error::refused;
 use crate::hard_links::Pipe;
+use crate::lease::Inventory;
+use crate::owners::Directory;
+use crate::paths::Translate;
 use crate::scan::Scan;
 use crate::task::{Request, Task, reply, reply_schema};
 use crate::topology::Topology;
@@ -47,6 +52,8 @@ struct Opened {
     ctx: SessionContext,
     monitor: Monitor,
     hard_links: Pipe,
+    owners: Arc<Directory>,
+    look_up: Mutex<Option<LookUp>>,
     _permit: OwnedSemaphorePermit,
 }
 
@@ -56,6 +63,7 @@ struct Holding(Arc<Opened>);
 impl Drop for Holding {
     fn drop(&mut self) {
         self.0.monitor.cancel();
+        self.0.owners.close();
     }
 }
 
@@ -100,12 +108,18 @@ impl Service {
             .and_then(Weak::upgrade)
             .ok_or_else(|| refused("the query has ended here"));
         let bytes = match request {
-            Request::Open { ignores_journal } => return self.open(lease, ignores_journal).await,
+            Request::Open { ignores_journal, retired_mdts } => {
+                return self.open(lease, (ignores_journal, retired_mdts)).await;
+            }
             Request::Scan(scan) => return self.scan(lease, opened?, *scan, payload),
             Request::HardLinks => {
                 return Ok(opened?.hard_links.replies()?.map(|it| reply(&it)).boxed());
             }
             Request::Follow(follow) => return self.follow(lease, opened?, *follow),
+            Request::Owners => opened.map(|it| Arc::clone(&it.owners))?.exchange(&payload).await?,
+            Request::Translate(request) => {
+                off_runtime(move || self.translate(lease, &*opened?, &request, &payload)).await??
+            }
             Request::Read { mdt, offset, len } => {
                 off_runtime(move || opened?.host.read(mdt, offset, len).map_err(refused)).await??
             }
@@ -120,30 +134,29 @@ impl Service {
         Ok(futures::stream::iter([reply(&bytes)]).boxed())
     }
 
-    async fn open(self: Arc<Self>, lease: u128, ignores_journal: bool) -> Result<Batches> {
+    async fn open(self: Arc<Self>, lease: u128, settings: (bool, Vec<u32>)) -> Result<Batches> {
         let permit =
             tokio::time::timeout(WAIT_FOR_ROOM, Arc::clone(&self.room).acquire_owned()).await;
         let permit = permit
             .map_err(|_| refused("it runs as many scans as it may; try again later"))?
             .map_err(refused)?;
         let ctx = SessionContext::new_with_state(self.state.clone());
-        ctx.state_ref()
-            .write()
-            .config_mut()
-            .options_mut()
-            .set("metafusion.journal", &(!ignores_journal).to_string())?;
+        adopt_device_settings(&ctx, settings);
         let monitor = metafusion::extension::fresh_monitor(&ctx);
         let (service, options) = (Arc::clone(&self), device_options(&ctx));
-        let host =
-            off_runtime(move || Host::open(&service.mdts, &service.osts, options).map_err(refused))
-                .await??;
-        let offers = serde_json::to_vec(&host.offers()).map_err(refused)?;
-        let hard_links = Pipe::default();
-        let holding = Holding(Arc::new(Opened { host, ctx, monitor, hard_links, _permit: permit }));
+        let open = move || {
+            let host = Host::open(&service.mdts, &service.osts, options)?;
+            host.ranges().map(|ranges| ((host.offers(), ranges), host))
+        };
+        let (inventory, host): (Inventory, _) = off_runtime(open).await?.map_err(refused)?;
+        let inventory = serde_json::to_vec(&inventory).map_err(refused)?;
+        let (hard_links, owners, look_up) = Default::default();
+        let opened = Opened { host, ctx, monitor, hard_links, owners, look_up, _permit: permit };
+        let holding = Holding(opened.into());
         let mut leases = self.leases.lock();
         leases.retain(|_, it| it.strong_count() > 0);
         leases.insert(lease, Arc::downgrade(&holding.0));
-        Ok(futures::stream::iter([reply(&offers)])
+        Ok(futures::stream::iter([reply(&inventory)])
             .chain(futures::stream::pending())
             .inspect(move |_| _ = &holding)
             .boxed())
@@ -180,7 +193,9 @@ impl Service {
         let mut rows = RecordBatchReceiverStreamBuilder::new(reply_schema(), 2);
         let (outlet, shared) = (rows.tx(), self.shared.clone());
         let send = async move {
-            let mut batches = scan.run(&above, shared.as_deref(), &opened.hard_links, &ctx).await?;
+            let mut batches = scan
+                .run(&above, shared.as_deref(), &opened.hard_links, &opened.owners, &ctx)
+                .await?;
             while let Some(batch) = batches.try_next().await?
                 && outlet.send(Ok(batch)).await.is_ok()
             {}
@@ -188,6 +203,23 @@ impl Service {
         };
         rows.spawn_on(send, &self.compute);
         Ok(rows.build().boxed())
+    }
+
+    /// The batches of a query share the directories that have been read.
+    fn translate(
+        &self,
+        lease: u128,
+        opened: &Opened,
+        request: &Translate,
+        texts: &[u8],
+    ) -> Result<Vec<u8>> {
+        let open =
+            || request.open(&self.session(lease, opened, request.worker, &request.topology)?);
+        let look_up = match &mut *opened.look_up.lock() {
+            Some(look_up) => Arc::clone(look_up),
+            unopened => Arc::clone(unopened.insert(open()?)),
+        };
+        request.answer(&look_up, texts)
     }
 
     fn follow(&self, lease: u128, opened: Arc<Opened>, follow: Follow) -> Result<Batches> {

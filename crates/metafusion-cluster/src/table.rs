@@ -10,11 +10,11 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::empty::EmptyExec;
-use metafusion::extension::query_settings;
+use metafusion::extension::reference_time;
 use metafusion::{LustreTable, SequentialTable, Table};
 
 use crate::hard_links::identity_of;
-use crate::portable::{Above, encode_filter};
+use crate::portable::{Above, Dialect, encode_filter};
 use crate::remote::Remote;
 use crate::scan::{Origin, Scan};
 use crate::topology::{Target, Topology};
@@ -98,7 +98,7 @@ impl TableProvider for RemoteTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Plan> {
-        let (as_of, ignores_journal) = query_settings(session.config_options());
+        let as_of = reference_time(session.config_options());
         let hole = Arc::new(EmptyExec::new(project_schema(&self.schema(), projection)?));
         let scan = Scan {
             origin: self.origin.clone(),
@@ -106,7 +106,9 @@ impl TableProvider for RemoteTable {
             filters: filters.iter().filter_map(encode_filter).collect(),
             limit,
             as_of_micros: as_of.timestamp_micros(),
+            time_zone: session.config_options().execution.time_zone.clone(),
             cells: None,
+            columns: Vec::new(),
             worker: 0,
             topology: (*self.cluster.topology).clone(),
         };
@@ -114,9 +116,8 @@ impl TableProvider for RemoteTable {
             cluster: self.cluster.clone(),
             workers: self.workers.clone(),
             scan,
-            above: Above::new(hole, as_of)?,
+            above: Above::new(hole, Dialect::new(session.config().clone(), as_of, []))?,
             shown_filters: filters.iter().map(ToString::to_string).collect(),
-            ignores_journal,
             identity: identity_of(&*self.model, projection)?,
         }))
     }

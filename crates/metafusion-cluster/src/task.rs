@@ -17,15 +17,17 @@ use serde::{Deserialize, Serialize};
 use crate::Plan;
 use crate::changelog::Follow;
 use crate::error::refused;
+use crate::paths::Translate;
 use crate::scan::Scan;
 use crate::service::Service;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Opens the devices, and replies with their offers. They stay open, for the other requests
-    /// with this lease, until the stream is dropped.
+    /// Opens the devices, and replies with their offers and ranges. They stay open, for the other
+    /// requests with this lease, until the stream is dropped.
     Open {
         ignores_journal: bool,
+        retired_mdts: Vec<u32>,
     },
     /// Gives rows. The payload is the plan above the scan.
     Scan(Box<Scan>),
@@ -33,6 +35,10 @@ pub enum Request {
     HardLinks,
     /// Replies with each change that the worker's changelogs tell of, and then with how far it got.
     Follow(Box<Follow>),
+    /// The payload names the ids that were last asked for. The reply comes when the scan needs more.
+    Owners,
+    /// The payload is a column of FIDs or paths, and the reply a column of the others.
+    Translate(Box<Translate>),
     Read {
         mdt: u32,
         offset: u64,
@@ -146,7 +152,7 @@ impl PhysicalExtensionCodec for Codec {
         let (lease, request) = serde_json::from_slice(&bytes[..end]).map_err(refused)?;
         let task = Task { lease, request, payload: bytes[end + 1..].into() };
         let schema = match &task.request {
-            Request::Scan(scan) => scan.schema(&task.payload)?,
+            Request::Scan(scan) => StreamReader::try_new(&scan.columns[..], None)?.schema(),
             _ => reply_schema(),
         };
         leaf(task, schema, Some(Arc::clone(service)))

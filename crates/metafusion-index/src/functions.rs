@@ -16,6 +16,7 @@ pub fn register(ctx: &SessionContext) {
         return;
     }
     ctx.register_udf(crate::tags::match_tags());
+    ctx.state_ref().write().config_mut().set_extension(crate::tags::FOR_WORKERS.into());
     for (name, is_index) in [("snapshot_files", false), ("snapshot_aggregates", true)] {
         let runtime = ctx.runtime_env();
         TableFunction::register(ctx, name, &["store", "version"], move |arguments| {

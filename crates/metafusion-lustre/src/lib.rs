@@ -41,4 +41,4 @@ pub use peers::{Host, Offer, Peers, Whereabouts};
 pub use scan::{Access, Join, JoinKind, NoFilter, Predicate, Relation, Scan, Step, Target, Worker};
 pub use tables::{Key, Skip, Table};
 pub use tally::{Counter, Tally};
-pub use target::{Mdts, Options};
+pub use target::{Mdts, Options, SequenceRange};

@@ -10,6 +10,7 @@ use crate::ost::Osts;
 use crate::target::{Kind, Volume, open_files};
 use crate::{
     Answer, BoxError, Device, Error, Mdts, ObjectId, ObjectStat, Options, Question, Result,
+    SequenceRange,
 };
 
 /// Above the longest read that a scan makes.
@@ -115,6 +116,11 @@ impl Host {
             .iter()
             .find(|it| it.at(0).name.index == index)
             .ok_or(Error::NotServed("MDT", index))
+    }
+
+    /// What its MDTs know of whose FIDs are whose.
+    pub fn ranges(&self) -> Result<Vec<SequenceRange>> {
+        Ok(self.mdts.iter().map(|it| it.at(0).ranges()).collect::<Result<Vec<_>>>()?.concat())
     }
 
     /// Searches one of its MDTs.

@@ -23,6 +23,7 @@ pub use crate::files::{HardLinks, Identity, can_have_other_names, max_depth};
 use crate::findings::Findings;
 pub use crate::functions::{Fnmatch, Owners, directory_of, readable_size};
 use crate::lustre::Devices;
+pub use crate::lustre::{DefaultMdts, Direction, LookUp, LookUps};
 pub use crate::runs::{sort_by_first_column, sorted};
 use crate::settings::Settings;
 pub use crate::sql_limits::checked_tokens;
@@ -48,6 +49,17 @@ pub fn open_mdts(
 ) -> Result<Arc<metafusion_lustre::Mdts>> {
     let (config, runtime) = (ctx.copied_config(), ctx.runtime_env());
     Ok(Devices::new(mdts).with_osts(osts).open(config.options(), Some(&runtime.memory_pool))?.mdts)
+}
+
+/// Opens MDTs in the same way, for `lustre_fid2path` and `lustre_path2fid`.
+pub fn open_look_up(ctx: &SessionContext, mdts: &[PathBuf]) -> Result<LookUp> {
+    let (config, runtime) = (ctx.copied_config(), ctx.runtime_env());
+    Ok(Devices::new(mdts).open(config.options(), Some(&runtime.memory_pool))?.into_look_up())
+}
+
+/// Lets those two functions be called without devices.
+pub fn set_default_mdts(ctx: &SessionContext, mdts: DefaultMdts) {
+    Settings::update(&mut ctx.state_ref().write(), |settings| settings.default_mdts = Some(mdts));
 }
 
 /// How `ctx` reads devices: its settings, memory and monitor.
@@ -82,10 +94,18 @@ pub fn share(config: &ConfigOptions) -> Option<Share> {
     Settings::of(config).share
 }
 
-/// The reference time of a query, and whether it ignores journals.
-pub fn query_settings(config: &ConfigOptions) -> (DateTime<Utc>, bool) {
+/// Whether a query ignores journals, and the MDTs that it takes for retired.
+pub fn device_settings(config: &ConfigOptions) -> (bool, Vec<u32>) {
     let settings = Settings::of(config);
-    (settings.reference_time(), settings.ignores_journal)
+    (settings.ignores_journal, settings.retired_mdts)
+}
+
+/// Gives `ctx` the [`device_settings`] of a query from elsewhere. Its own retired MDTs stay so.
+pub fn adopt_device_settings(ctx: &SessionContext, (ignores_journal, retired): (bool, Vec<u32>)) {
+    Settings::update(&mut ctx.state_ref().write(), |settings| {
+        settings.ignores_journal = ignores_journal;
+        settings.retired_mdts.extend(retired);
+    });
 }
 
 /// Makes the sketch aggregates of `ctx` those that the planner gives a query with this reference time.
@@ -101,6 +121,6 @@ pub fn deliver(report: Report, config: &ConfigOptions) -> Result<()> {
 }
 
 /// The session's `metafusion.as_of`, or else the last midnight UTC.
-pub fn reference_time(ctx: &SessionContext) -> DateTime<Utc> {
-    Settings::of(ctx.state_ref().read().config_options()).reference_time()
+pub fn reference_time(config: &ConfigOptions) -> DateTime<Utc> {
+    Settings::of(config).reference_time()
 }

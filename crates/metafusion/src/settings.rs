@@ -12,6 +12,7 @@ use datafusion::execution::SessionState;
 use metafusion_lustre::{IoMode, Peers};
 
 use crate::Monitor;
+use crate::lustre::DefaultMdts;
 
 const IO_MODES: [(&str, IoMode); 3] =
     [("auto", IoMode::Auto), ("direct", IoMode::Direct), ("buffered", IoMode::Buffered)];
@@ -25,6 +26,7 @@ pub struct Settings {
     pub retired_mdts: Vec<u32>,
     pub share: Option<metafusion_sources::Share>,
     pub peers: Option<Arc<dyn Peers>>,
+    pub default_mdts: Option<DefaultMdts>,
     as_of: Option<DateTime<Utc>>,
 }
 

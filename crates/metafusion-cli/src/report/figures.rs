@@ -5,7 +5,7 @@ use datafusion::dataframe::DataFrameWriteOptions;
 use datafusion::execution::options::ParquetReadOptions;
 use datafusion::prelude::{DataFrame, SessionContext};
 use metafusion::extension::Owners;
-use metafusion_index::{Store, Version, growth};
+use metafusion_index::{Source, Store, Version, growth};
 use serde_json::{Value, json};
 
 use crate::output::{self, Format};
@@ -28,6 +28,7 @@ pub async fn gather(ctx: &SessionContext, subject: &Subject) -> Result<Value> {
     let staging = Staging::new(&folder).map_err(|cause| Error::Write { path: folder, cause })?;
     register_inodes(ctx, subject, as_of, &staging).await?;
     register_kinds(ctx, subject, &staging).await?;
+    register_places(ctx, &staging).await?;
     let query = async |sql: String| rows(ctx, ctx.sql(&sql).await?).await;
     let totals = query(format!(
         "SELECT {TOTALS}, coalesce(sum(files) FILTER (WHERE is_directory), 0) AS directories, coalesce(sum(unknown), 0) AS unknown FROM kinds"
@@ -49,11 +50,11 @@ pub async fn gather(ctx: &SessionContext, subject: &Subject) -> Result<Value> {
         ("tree", format!(
             "SELECT {shown} AS name, dir, sum(bytes) AS bytes, sum(files) AS files, sum(cold) AS cold, max(used) AS used
              FROM (SELECT unnest(path_ancestors(cut)) AS dir, * FROM
-                   (SELECT directory_of(dir, 'dir', {}) AS cut, {TOTALS}, max(used) AS used FROM counted GROUP BY 1))
+                   (SELECT directory_of(dir, 'dir', {}) AS cut, {TOTALS}, max(used) AS used FROM places GROUP BY 1))
              WHERE path_depth(dir) >= {depth} GROUP BY dir ORDER BY sum(bytes) DESC NULLS LAST, dir LIMIT {TREE_NODES}",
             depth + TREE_DEPTH
         )),
-        ("largest", format!("SELECT {shown} AS name, {TOTALS} FROM counted GROUP BY dir ORDER BY 2 DESC NULLS LAST, 1 LIMIT {ROWS}")),
+        ("largest", format!("SELECT {shown} AS name, {TOTALS} FROM places GROUP BY dir ORDER BY 2 DESC NULLS LAST, 1 LIMIT {ROWS}")),
         ("ages", format!("SELECT age AS band, {TOTALS} FROM kinds WHERE age IS NOT NULL GROUP BY age")),
         ("sizes", format!("SELECT size_band AS band, {TOTALS} FROM kinds WHERE size_band IS NOT NULL AND NOT is_directory GROUP BY 1")),
     ];
@@ -98,8 +99,8 @@ pub async fn gather(ctx: &SessionContext, subject: &Subject) -> Result<Value> {
     Ok(figures)
 }
 
-/// Makes the table `counted`, with a row for each inode. Unless it is a whole snapshot, it is
-/// copied to `staging`.
+/// Makes the table `counted`, with a row for each inode. It is copied to `staging`, unless it is
+/// quick to read again, or is on workers, which then send only totals.
 async fn register_inodes(
     ctx: &SessionContext,
     subject: &Subject,
@@ -128,7 +129,8 @@ async fn register_inodes(
         subject.inodes()
     );
     let mut inodes = ctx.sql(&sql).await?;
-    if subject.snapshot.is_none() || subject.top != "/" {
+    let stays = matches!(subject.source, Source::Snapshot { .. } | Source::Workers { .. });
+    if !stays || subject.top != "/" {
         inodes = copied(ctx, inodes, staging.url("inodes.parquet")).await?;
     }
     ctx.register_table("counted", inodes.into_view())?;
@@ -154,6 +156,16 @@ async fn register_kinds(ctx: &SessionContext, subject: &Subject, staging: &Stagi
     );
     let kinds = copied(ctx, ctx.sql(&sql).await?, staging.url("kinds.parquet")).await?;
     ctx.register_table("kinds", kinds.into_view())?;
+    Ok(())
+}
+
+/// Makes the table `places`: the totals of what is cold in each directory, and of the rest.
+async fn register_places(ctx: &SessionContext, staging: &Staging) -> Result<()> {
+    let sql =
+        "SELECT dir, max(age) AS age, sum(bytes) AS bytes, count(*) AS files, max(used) AS used
+               FROM counted GROUP BY dir, age > 3";
+    let places = copied(ctx, ctx.sql(sql).await?, staging.url("places.parquet")).await?;
+    ctx.register_table("places", places.into_view())?;
     Ok(())
 }
 

@@ -118,6 +118,58 @@ fn every_table_gives_the_local_answer() {
 }
 
 #[test]
+fn workers_do_the_functions_too() {
+    let Some(folder) = unpacked(MODERN[1]) else { return };
+    let site = Site::new(&folder);
+    let du = succeeded(site.ask(&["du", "-d", "2", "--sql"]));
+    let orphans = succeeded(site.ask(&["find", "-nouser", "-name", "*a*", "--sql"]));
+    for (sql, sent) in [
+        (&*du, "on_workers=[AggregateExec"),
+        (&*orphans, "user_name(uid) IS NULL, name LIKE Utf8(\"%a%\")], on_workers"),
+        (
+            "SELECT user_name(uid), group_name(gid), count(*) FROM files GROUP BY 1, 2",
+            "on_workers=[AggregateExec",
+        ),
+        (
+            "SELECT date_trunc('day', mtime), upper(type), count(*) FROM files GROUP BY 1, 2",
+            "on_workers=[AggregateExec",
+        ),
+        (
+            "SELECT tag, count(*) FROM (SELECT unnest(match_tags(struct(path AS path, name AS name, type AS type, size AS size, mode AS mode), 'hpc')) AS tag FROM files) GROUP BY 1",
+            "on_workers=[AggregateExec",
+        ),
+        ("SELECT path FROM files ORDER BY size DESC, path LIMIT 7", "on_workers=[SortExec"),
+    ] {
+        site.compare(&["-c", sql]);
+        let plan = succeeded(site.ask(&["-c", &format!("EXPLAIN FORMAT INDENT {sql}")]));
+        assert!(plan.contains(sent), "{plan}");
+    }
+    let in_tokyo =
+        "SELECT max(to_unixtime(CAST(mtime AS DATE) || ' 00:00:00')) FROM files WHERE path = '/'";
+    site.compare(&["-c", "SET datafusion.execution.time_zone = '+09:00'", "-c", in_tokyo]);
+}
+
+#[test]
+fn paths_and_fids_are_looked_up_on_workers() {
+    let Some(folder) = unpacked(MODERN[1]) else { return };
+    let site = Site::new(&folder);
+    let wrong = "SELECT count(*) AS n FROM files WHERE NOT coalesce(
+        lustre_path2fid(path) = fid AND array_has(lustre_fid2path(fid), path), false)";
+    assert_eq!(succeeded(site.ask(&["--format", "csv", "-c", wrong])), "n\n0\n");
+    for sql in [
+        "SELECT fid, lustre_fid2path(fid) FROM inodes",
+        "SELECT lustre_fid2path('[0x9999999999:0x1:0x0]'), lustre_path2fid(NULL), lustre_path2fid('')",
+        "SELECT path, lustre_path2fid(path || '/') AS a, lustre_path2fid(path || '/none') AS b,
+                lustre_path2fid(path || '/..') AS c FROM files WHERE type = 'dir' OR size = 1",
+    ] {
+        site.compare(&["-c", sql]);
+    }
+    assert_fails(&site.ask(&["-c", "SELECT lustre_fid2path('x')"]), "malformed FID");
+    let without = crate::run(&["-c", "SELECT lustre_path2fid('/')"]);
+    assert_fails(&without, "the source has no MDTs, so name the devices");
+}
+
+#[test]
 fn every_command_gives_the_local_answer_from_live_devices() {
     let Some(folder) = unpacked(LIVE) else { return };
     let (site, scratch) = (Site::new(&folder), tempfile::tempdir().unwrap());
@@ -250,6 +302,8 @@ fn a_dead_worker_is_named_and_no_snapshot_is_made() {
     let store = scratch.path().join("store");
     let missing = ask(&[&site.workers[0]], &["-c", "SELECT count(*) FROM files"]);
     assert_fails(&missing, "missing alpha-MDT0001");
+    let retired = ["--retired-mdts", "1,2", "-c", "SELECT count(*) FROM files WHERE path = '/'"];
+    succeeded(ask(&[&site.workers[0]], &retired));
     let dead = site.workers.last_mut().unwrap();
     dead.process.kill().and_then(|()| dead.process.wait()).unwrap();
     let message = format!("worker {}: ", dead.address);

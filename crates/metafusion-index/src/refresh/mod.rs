@@ -197,9 +197,9 @@ impl Store {
                 .max_depth
                 .or(old.map(|it| it.max_depth))
                 .unwrap_or(Aggregate::DEFAULT_MAX_DEPTH),
-            as_of: settings
-                .as_of
-                .unwrap_or_else(|| metafusion::extension::reference_time(&self.ctx)),
+            as_of: settings.as_of.unwrap_or_else(|| {
+                metafusion::extension::reference_time(self.ctx.copied_config().options())
+            }),
         })
     }
 

@@ -5,22 +5,25 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::{plan_datafusion_err, plan_err};
+use datafusion::common::{ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::error::Result;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+use metafusion_cluster::BoundFunction;
 
 use super::{Rules, Tagger, field};
+use crate::Error;
 
 const USAGE: &str =
     "match_tags takes a text or a struct of columns, and the name or the text of a file of rules";
 
 /// The function as users call it. The planner gives each call its own [`Tagger`].
 pub fn match_tags() -> ScalarUDF {
-    MatchTags { signature: Signature::any(2, Volatility::Stable), tagger: None }.into()
+    MatchTags { signature: Signature::any(2, Volatility::Stable), tagger: None, origin: None }
+        .into()
 }
 
 /// The tags of the row, which has the tagger's columns.
@@ -32,17 +35,32 @@ pub fn tags_by(tagger: Arc<Tagger>) -> Expr {
     let row = datafusion::functions::core::expr_fn::named_struct(
         columns.flat_map(|it| [lit(it), ident(it)]).collect(),
     );
-    bound(tagger, row)
+    bound(tagger, None).call(vec![row])
 }
 
-fn bound(tagger: Arc<Tagger>, subject: Expr) -> Expr {
+fn bound(tagger: Arc<Tagger>, origin: Option<Origin>) -> ScalarUDF {
     let signature = Signature::any(1, Volatility::Immutable);
-    ScalarUDF::from(MatchTags { signature, tagger: Some(tagger) }).call(vec![subject])
+    MatchTags { signature, tagger: Some(tagger), origin }.into()
 }
+
+/// The text of some rules, and that of the type which they are matched against.
+type Origin = [String; 2];
+
+/// A worker is sent the rules, and reads no file.
+pub const FOR_WORKERS: BoundFunction = BoundFunction {
+    write: |function| {
+        serde_json::to_vec(function.inner().downcast_ref::<MatchTags>()?.origin.as_ref()?).ok()
+    },
+    read: |bytes| {
+        let origin: Origin = serde_json::from_slice(bytes).map_err(Error::refused)?;
+        Ok(bound(tagger(&Rules::parse(&origin[0])?, &origin[1].parse()?)?, Some(origin)))
+    },
+};
 
 struct MatchTags {
     signature: Signature,
     tagger: Option<Arc<Tagger>>,
+    origin: Option<Origin>,
 }
 
 /// A lone text is the column that rules match by default.
@@ -56,12 +74,13 @@ fn columns_of(subject: &DataType) -> Result<SchemaRef> {
     }))
 }
 
-/// A session in which to read the rules' conditions.
+/// A session in which to read the rules' conditions. It has no tables.
 pub fn plain_session() -> SessionState {
     let ctx = datafusion::prelude::SessionContext::new_with_state(
         SessionStateBuilder::new_with_default_features().build(),
     );
     metafusion::register(&ctx);
+    ctx.state().table_functions().keys().for_each(|name| ctx.deregister_udtf(name));
     ctx.state()
 }
 
@@ -80,15 +99,18 @@ impl ScalarUDFImpl for MatchTags {
 
     fn simplify(&self, args: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
         let [subject, rules] = &args[..] else { return Ok(ExprSimplifyResult::Original(args)) };
-        let tagger = tagger(rules.as_literal(), &context.get_data_type(subject)?)?;
-        Ok(ExprSimplifyResult::Simplified(bound(tagger, subject.clone())))
+        let (rules, kind) = (rules_in(rules.as_literal())?, context.get_data_type(subject)?);
+        let function = bound(tagger(&rules, &kind)?, Some([rules.text, kind.to_string()]));
+        Ok(ExprSimplifyResult::Simplified(function.call(vec![subject.clone()])))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let subject = call.args[0].to_array(call.number_rows)?;
         let tagger = match (&self.tagger, &call.args[..]) {
             (Some(tagger), _) => Arc::clone(tagger),
-            (None, [_, ColumnarValue::Scalar(rules)]) => tagger(Some(rules), subject.data_type())?,
+            (None, [_, ColumnarValue::Scalar(rules)]) => {
+                tagger(&rules_in(Some(rules))?, subject.data_type())?
+            }
             _ => return plan_err!("{USAGE}"),
         };
         let rows = match subject.as_struct_opt() {
@@ -101,19 +123,19 @@ impl ScalarUDFImpl for MatchTags {
     }
 }
 
-fn tagger(
-    rules: Option<&datafusion::common::ScalarValue>,
-    subject: &DataType,
-) -> Result<Arc<Tagger>> {
+fn rules_in(argument: Option<&ScalarValue>) -> Result<Rules> {
     let rules =
-        rules.and_then(|it| it.try_as_str()?).ok_or_else(|| plan_datafusion_err!("{USAGE}"))?;
-    let rules = if rules.contains("[[rule]]") { Rules::parse(rules) } else { Rules::read(rules) };
-    Ok(Tagger::new(&rules?, &columns_of(subject)?, &plain_session())?.into())
+        argument.and_then(|it| it.try_as_str()?).ok_or_else(|| plan_datafusion_err!("{USAGE}"))?;
+    Ok(if rules.contains("[rule]") { Rules::parse(rules) } else { Rules::read(rules) }?)
+}
+
+fn tagger(rules: &Rules, subject: &DataType) -> Result<Arc<Tagger>> {
+    Ok(Tagger::new(rules, &columns_of(subject)?, &plain_session())?.into())
 }
 
 impl MatchTags {
-    fn identity(&self) -> Option<*const Tagger> {
-        self.tagger.as_ref().map(Arc::as_ptr)
+    fn identity(&self) -> Result<&Origin, Option<*const Tagger>> {
+        self.origin.as_ref().ok_or(self.tagger.as_ref().map(Arc::as_ptr))
     }
 }
 

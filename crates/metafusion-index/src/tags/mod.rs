@@ -23,7 +23,7 @@ pub use metafusion::extension::TAGS;
 pub use self::book::{RuleBook, Tagging};
 pub use self::counts::TagCounts;
 pub use self::extract::{Extract, RareRows, choose_copies, tag_leaf};
-pub use self::function::match_tags;
+pub use self::function::{FOR_WORKERS, match_tags};
 use self::matcher::Matcher;
 pub use self::plan::TaggedScan;
 pub use self::rules::Rules;

@@ -7,6 +7,7 @@ mod fid2path;
 mod path2fid;
 mod place;
 mod recover;
+mod relay;
 mod remote;
 mod select;
 mod shards;

@@ -7,7 +7,9 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::entries::{DIRECTORIES_PER_BATCH, sorted};
+use super::path2fid::Reached;
 use super::place::{Upward, visit_directories};
+use super::relay::Leg;
 use crate::attr::link;
 use crate::decoder::Keep;
 use crate::records::{Location, Needs, Role, Stat};
@@ -17,17 +19,17 @@ use crate::{Error, Fid, Mdts, Result};
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Question {
     pub(crate) mdt: u32,
-    fids: Vec<Fid>,
     wanted: Wanted,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 enum Wanted {
     /// Those directories, and the ones above them.
-    Directories,
+    Directories(Vec<Fid>),
     /// The names that those inodes have on this MDT.
-    Names,
-    Inodes,
+    Names(Vec<Fid>),
+    Inodes(Vec<Fid>),
+    Walks(Vec<Leg>),
 }
 
 /// What a shard adds to its directory: bytes, blocks, links, and its atime, mtime and ctime.
@@ -42,33 +44,35 @@ pub fn summand(stat: &Stat) -> Summand {
     )
 }
 
-/// Steps from inodes toward the root, or the inodes themselves.
+/// Steps from inodes toward the root, the inodes themselves, or how far each walk led.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Answer {
     steps: Steps,
     inodes: Vec<(Fid, Summand)>,
+    walks: Vec<Reached<Fid>>,
 }
 
 type Steps = Vec<(Fid, Upward<Vec<u8>>)>;
 
 impl Mdts {
-    fn ask(&self, by_mdt: BTreeMap<u32, Vec<Fid>>, wanted: Wanted) -> Result<Answer> {
+    fn ask<T>(&self, by_mdt: BTreeMap<u32, T>, wanted: fn(T) -> Wanted) -> Result<Answer> {
         let mut all = Answer::default();
         if let Some(peers) = self.options.peers.as_ref().filter(|_| !by_mdt.is_empty()) {
             let asked = by_mdt
                 .into_iter()
-                .map(|(mdt, fids)| (mdt, Question { mdt, fids, wanted }))
+                .map(|(mdt, items)| (mdt, Question { mdt, wanted: wanted(items) }))
                 .collect();
-            for Answer { steps, inodes } in peers.ask(asked).map_err(Error::Caller)? {
+            for Answer { steps, inodes, walks } in peers.ask(asked).map_err(Error::Caller)? {
                 all.steps.extend(steps);
                 all.inodes.extend(inodes);
+                all.walks.extend(walks);
             }
         }
         Ok(all)
     }
 
     /// Has other servers look up their own among `fids`. It leaves there what they did not find.
-    fn take_remote(&self, fids: &mut Vec<Fid>, wanted: Wanted) -> Result<Answer> {
+    fn take_remote(&self, fids: &mut Vec<Fid>, wanted: fn(Vec<Fid>) -> Wanted) -> Result<Answer> {
         if !self.has_remote() {
             return Ok(Answer::default());
         }
@@ -93,6 +97,11 @@ impl Mdts {
         Ok(self.take_remote(fids, Wanted::Inodes)?.inodes.into_iter().collect())
     }
 
+    /// The answers are in the order of the legs.
+    pub(super) fn remote_walks(&self, legs: BTreeMap<u32, Vec<Leg>>) -> Result<Vec<Reached<Fid>>> {
+        Ok(self.ask(legs, Wanted::Walks)?.walks)
+    }
+
     /// The inodes on this server that have a name on another MDT, ascending.
     pub(super) fn remotely_named(&self) -> Result<Vec<Location>> {
         let mut inodes = Vec::new();
@@ -114,11 +123,13 @@ impl Mdts {
 
     /// These are the one MDT that is asked.
     pub(crate) fn answer(&self, question: Question) -> Result<Answer> {
-        let (fids, mut answer) = (sorted(question.fids), Answer::default());
+        let mut answer = Answer::default();
         match question.wanted {
-            Wanted::Directories => answer.steps = self.directories_above(fids)?,
-            Wanted::Names => answer.steps = self.names_of_agents(&fids)?,
-            Wanted::Inodes => {
+            Wanted::Directories(fids) => answer.steps = self.directories_above(sorted(fids))?,
+            Wanted::Names(fids) => answer.steps = self.names_of_agents(&sorted(fids))?,
+            Wanted::Walks(legs) => answer.walks = self.walk_legs(&legs)?,
+            Wanted::Inodes(fids) => {
+                let fids = sorted(fids);
                 let located = self.locate(&fids, Needs::SIZE | Needs::TIMES)?;
                 answer.inodes.extend(
                     (0..fids.len())

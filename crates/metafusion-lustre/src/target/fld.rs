@@ -16,6 +16,8 @@ const FLAG_OST: u64 = 1;
 const MAX_LEAVES: usize = 4096;
 
 /// Sequences that belong to an MDT.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[allow(missing_docs)]
 pub struct SequenceRange {
     pub sequences: Range<u64>,
     pub mdt: u32,
@@ -23,7 +25,7 @@ pub struct SequenceRange {
 
 impl Mdt {
     /// The MDT ranges that this target knows of. None, if it has no readable database.
-    pub(super) fn ranges(&self) -> Result<&[SequenceRange]> {
+    pub(crate) fn ranges(&self) -> Result<&[SequenceRange]> {
         let ranges = get_or_load(&self.ranges, || match self.landmarks()?.fld {
             Some(inode) => Ok(self.unless_damaged(self.read_ranges(inode))?.unwrap_or_default()),
             None => Ok(Vec::new()),

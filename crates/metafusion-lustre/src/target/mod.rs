@@ -9,6 +9,7 @@ mod object_index;
 mod set;
 mod volume;
 
+pub use self::fld::SequenceRange;
 pub(crate) use identity::{Kind, TargetName};
 pub(crate) use landmarks::Landmarks;
 pub(crate) use mdt::Mdt;

@@ -247,7 +247,7 @@ impl Mdts {
         &self.targets[usize::from(position)]
     }
 
-    fn by_index(&self, index: u32) -> Option<&Mdt> {
+    pub(crate) fn by_index(&self, index: u32) -> Option<&Mdt> {
         self.targets.iter().find(|mdt| mdt.name.index == index)
     }
 

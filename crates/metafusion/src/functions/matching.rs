@@ -70,9 +70,12 @@ fn matcher<T: Test>(
             let known = cache.lock().get(&key).cloned();
             let test = known.map_or_else(|| compile(pattern, ignores_case), Ok);
             let test = test.map_err(|cause| exec_datafusion_err!("{name}: {cause}"))?;
-            if cache.lock().len() < MAX_CACHED {
-                cache.lock().insert(key, test.clone());
+            let mut known = cache.lock();
+            if known.len() == MAX_CACHED {
+                known.clear();
             }
+            known.insert(key, test.clone());
+            drop(known);
             let answers =
                 BooleanArray::from_unary(&texts(arguments)?, |text| test.passes(&unescape(text)));
             Ok(ColumnarValue::Array(Arc::new(answers)))

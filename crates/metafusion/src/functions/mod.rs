@@ -4,7 +4,7 @@ mod matching;
 mod owners;
 mod paths;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{AsArray, StringArray};
 use datafusion::arrow::datatypes::{DataType, Float64Type};
@@ -17,7 +17,8 @@ pub use self::matching::Fnmatch;
 pub use self::owners::Owners;
 pub use self::paths::{DEPTH, directory_of};
 
-pub fn register(ctx: &SessionContext) {
+/// All sessions share them, so that a call that was sent to a worker is known for the same.
+static ALL: LazyLock<Vec<ScalarUDF>> = LazyLock::new(|| {
     let size = function("readable_size", &[DataType::Float64], DataType::Utf8, |arguments| {
         let sizes = ColumnarValue::values_to_arrays(arguments)?.remove(0);
         let texts = sizes.as_primitive::<Float64Type>().iter().map(|it| it.map(readable_size));
@@ -25,7 +26,11 @@ pub fn register(ctx: &SessionContext) {
     });
     let all =
         matching::functions().into_iter().chain(owners::functions()).chain(paths::functions());
-    all.chain([size]).for_each(|function| ctx.register_udf(function));
+    all.chain([size]).collect()
+});
+
+pub fn register(ctx: &SessionContext) {
+    ALL.iter().for_each(|function| ctx.register_udf(function.clone()));
 }
 
 /// Bytes for people to read, such as `1.5 GiB`.

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::{AsArray, StringArray};
-use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::arrow::array::{AsArray, Int64Array, StringArray};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, ScalarUDF};
 use metafusion_schema::text::escape;
 use parking_lot::Mutex;
@@ -25,6 +26,9 @@ type Names = HashMap<(Owners, u32), Option<Arc<str>>>;
 static NAMES: LazyLock<Mutex<Names>> = LazyLock::new(Mutex::default);
 
 impl Owners {
+    /// Users, and then groups.
+    pub const BOTH: [Self; 2] = [Self::Users, Self::Groups];
+
     /// The columns of `files` with an id and with a name. The function that names an id is called as
     /// the second is.
     pub const fn columns(self) -> [&'static str; 2] {
@@ -52,14 +56,21 @@ impl Owners {
         };
         by_name.or(name.parse().ok())
     }
+
+    /// The SQL function that names ids. `names` gives those of a batch.
+    pub fn function(
+        self,
+        names: impl Fn(&Int64Array) -> Result<StringArray> + Send + Sync + 'static,
+    ) -> ScalarUDF {
+        function(self.columns()[1], &[DataType::Int64], DataType::Utf8, move |arguments| {
+            let ids = ColumnarValue::values_to_arrays(arguments)?.remove(0);
+            Ok(ColumnarValue::Array(Arc::new(names(ids.as_primitive())?)))
+        })
+    }
 }
 
 pub fn functions() -> [ScalarUDF; 2] {
-    [Owners::Users, Owners::Groups].map(|owners| {
-        function(owners.columns()[1], &[DataType::Int64], DataType::Utf8, move |arguments| {
-            let ids = ColumnarValue::values_to_arrays(arguments)?.remove(0);
-            let names = ids.as_primitive::<Int64Type>().iter().map(|id| owners.name(id?));
-            Ok(ColumnarValue::Array(Arc::new(StringArray::from_iter(names))))
-        })
+    Owners::BOTH.map(|owners| {
+        owners.function(move |ids| Ok(ids.iter().map(|id| owners.name(id?)).collect()))
     })
 }

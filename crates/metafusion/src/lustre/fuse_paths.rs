@@ -33,7 +33,8 @@ impl OptimizerRule for FusePaths {
         let LogicalPlan::Projection(Projection { input, expr, .. }) = &plan else {
             return Ok(Transformed::no(plan));
         };
-        let calls = |expr: &Expr| expr.exists(|it| Ok(fid2path_arguments(it).is_some()));
+        let options = config.options();
+        let calls = |expr: &Expr| expr.exists(|it| Ok(fid2path_arguments(it, &options).is_some()));
         let has_call = expr.iter().any(|it| calls(it).unwrap_or(false));
         let Some(scan) = has_call.then(|| BareScan::of(input)).flatten().filter(is_by_inode) else {
             return Ok(Transformed::no(plan));
@@ -42,7 +43,7 @@ impl OptimizerRule for FusePaths {
             Column::from_name(config.alias_generator().next("__paths")),
             NamePreserver::new(&plan),
         );
-        let replace = |expr: Expr| match fid2path_arguments(&expr) {
+        let replace = |expr: Expr| match fid2path_arguments(&expr, &options) {
             Some((fid, devices))
                 if scan.is_fid(fid, input.schema()) && devices == scan.table.devices =>
             {

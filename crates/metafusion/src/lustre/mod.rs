@@ -21,6 +21,7 @@ use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::prelude::SessionContext;
 use metafusion_lustre::{Mdts, Options};
 
+pub use self::path_functions::{DefaultMdts, Direction, LookUp, LookUps};
 pub use self::provider::{LustreTable, LustreTableBuilder};
 pub use self::sequential::SequentialTable;
 use crate::arguments::TableFunction;

@@ -1,9 +1,10 @@
 //! `lustre_fid2path` and `lustre_path2fid`.
 
 use std::hash::{Hash, Hasher};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::array::{ArrayRef, AsArray, StringArray};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::{ScalarValue, exec_datafusion_err, plan_err};
@@ -18,7 +19,7 @@ use parking_lot::Mutex;
 
 use super::{Devices, Opened};
 use crate::arguments::texts;
-use crate::to_datafusion;
+use crate::{Settings, to_datafusion};
 
 pub fn both(pool: &Arc<dyn MemoryPool>) -> [ScalarUDF; 2] {
     [Direction::FidToPath, Direction::PathToFid].map(|direction| {
@@ -28,20 +29,62 @@ pub fn both(pool: &Arc<dyn MemoryPool>) -> [ScalarUDF; 2] {
 }
 
 /// The FID and the devices, if `expr` is a call of `lustre_fid2path`.
-pub fn fid2path_arguments(expr: &Expr) -> Option<(&Expr, Devices)> {
+pub fn fid2path_arguments<'a>(
+    expr: &'a Expr,
+    config: &ConfigOptions,
+) -> Option<(&'a Expr, Devices)> {
     let Expr::ScalarFunction(call) = expr else { return None };
     match (call.func.inner().downcast_ref::<PathFunction>()?.direction, &call.args[..]) {
         (Direction::FidToPath, [fid, Expr::Literal(devices, _)]) => {
             Some((fid, Devices::new(texts(devices)?)))
         }
+        (Direction::FidToPath, [fid]) => match Settings::of(config).default_mdts? {
+            DefaultMdts::Here(paths) => Some((fid, Devices::new(paths))),
+            DefaultMdts::Elsewhere(_) => None,
+        },
         _ => None,
     }
 }
 
+/// Which of the two functions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Direction {
+#[allow(missing_docs)]
+pub enum Direction {
     FidToPath,
     PathToFid,
+}
+
+/// Answers both functions for one query, and blocks.
+pub type LookUp = Arc<dyn Fn(Direction, &StringArray) -> Result<ArrayRef> + Send + Sync>;
+
+/// MDTs that are not on this machine.
+pub trait LookUps: std::fmt::Debug + Send + Sync {
+    /// Opens them for a query, and blocks.
+    fn open(&self, config: &Arc<ConfigOptions>) -> Result<LookUp>;
+}
+
+/// What the functions read if a call names no devices.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub enum DefaultMdts {
+    Here(Vec<PathBuf>),
+    Elsewhere(Arc<dyn LookUps>),
+}
+
+impl Opened {
+    pub fn into_look_up(self) -> LookUp {
+        Arc::new(move |direction, texts| {
+            let output = match direction {
+                Direction::FidToPath => {
+                    fid2path(&self.mdts, texts.iter()).map(|it| Arc::new(it) as _)
+                }
+                Direction::PathToFid => {
+                    path2fid(&self.mdts, texts.iter()).map(|it| Arc::new(it) as _)
+                }
+            };
+            output.map_err(to_datafusion).and_then(|it| self.findings.raise().map(|()| it))
+        })
+    }
 }
 
 #[derive(Clone)]
@@ -51,26 +94,37 @@ struct PathFunction {
     pool: Arc<dyn MemoryPool>,
     /// The planner gives each query a copy with this set. Its batches then share the open
     /// devices and the directories already read, and no later query sees them.
-    query: Option<Arc<Mutex<Option<Arc<Opened>>>>>,
+    query: Option<Arc<Mutex<Option<LookUp>>>>,
 }
 
 impl PathFunction {
-    fn open(&self, devices: &ScalarValue, config: &ConfigOptions) -> Result<Arc<Opened>> {
-        let paths = texts(devices).ok_or_else(|| self.bad_devices())?;
-        let devices = Devices::new(paths);
-        let open = || devices.open(config, Some(&self.pool)).map(Arc::new);
+    fn mdts(&self, devices: Option<&ColumnarValue>, config: &ConfigOptions) -> Result<DefaultMdts> {
+        let (mdts, problem) = match devices {
+            None => {
+                (Settings::of(config).default_mdts, "the source has no MDTs, so name the devices")
+            }
+            Some(devices) => {
+                let paths = if let ColumnarValue::Scalar(it) = devices { texts(it) } else { None };
+                let mdts =
+                    paths.map(|it| DefaultMdts::Here(it.into_iter().map(Into::into).collect()));
+                (mdts, "the devices must be a constant path or a list of them")
+            }
+        };
+        mdts.ok_or_else(|| exec_datafusion_err!("{}: {problem}", self.name()))
+    }
+
+    fn open(&self, mdts: DefaultMdts, config: &Arc<ConfigOptions>) -> Result<LookUp> {
+        let open = || match mdts {
+            DefaultMdts::Here(paths) => {
+                Ok(Devices::new(paths).open(config, Some(&self.pool))?.into_look_up())
+            }
+            DefaultMdts::Elsewhere(mdts) => mdts.open(config),
+        };
         let Some(query) = &self.query else { return open() };
         match &mut *query.lock() {
             Some(opened) => Ok(Arc::clone(opened)),
             unopened => Ok(Arc::clone(unopened.insert(open()?))),
         }
-    }
-
-    fn bad_devices(&self) -> datafusion::error::DataFusionError {
-        exec_datafusion_err!(
-            "{}: the devices must be a constant path or a list of them",
-            self.name()
-        )
     }
 }
 
@@ -88,6 +142,7 @@ impl ScalarUDFImpl for PathFunction {
 
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
         match types {
+            [_] => Ok(vec![DataType::Utf8]),
             [_, devices] => Ok(vec![DataType::Utf8, devices.clone()]),
             _ => plan_err!("{} takes a text, and a device or a list of them", self.name()),
         }
@@ -101,7 +156,7 @@ impl ScalarUDFImpl for PathFunction {
     }
 
     fn simplify(&self, args: Vec<Expr>, _: &SimplifyContext) -> Result<ExprSimplifyResult> {
-        if self.query.is_some() || !matches!(args[..], [_, Expr::Literal(..)]) {
+        if self.query.is_some() || !matches!(args[..], [_] | [_, Expr::Literal(..)]) {
             return Ok(ExprSimplifyResult::Original(args));
         }
         let for_query = ScalarUDF::from(Self { query: Some(Arc::default()), ..self.clone() });
@@ -109,18 +164,11 @@ impl ScalarUDFImpl for PathFunction {
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let [input, ColumnarValue::Scalar(devices)] = &args.args[..] else {
-            return Err(self.bad_devices());
-        };
-        let opened = self.open(devices, &args.config_options)?;
+        let (input, config) = (&args.args[0], &args.config_options);
+        let look_up = self.open(self.mdts(args.args.get(1), config)?, config)?;
         let is_constant = matches!(input, ColumnarValue::Scalar(_));
         let input = input.to_array(if is_constant { 1 } else { args.number_rows })?;
-        let texts = input.as_string::<i32>().iter();
-        let output: ArrayRef = match self.direction {
-            Direction::FidToPath => Arc::new(fid2path(&opened.mdts, texts).map_err(to_datafusion)?),
-            Direction::PathToFid => Arc::new(path2fid(&opened.mdts, texts).map_err(to_datafusion)?),
-        };
-        opened.findings.raise()?;
+        let output = look_up(self.direction, input.as_string())?;
         Ok(if is_constant {
             ScalarValue::try_from_array(&output, 0)?.into()
         } else {
