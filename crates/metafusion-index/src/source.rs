@@ -163,6 +163,15 @@ impl Source {
         }
     }
 
+    /// Whether it is a listing or GUFI, in which a record that does not fit is an error.
+    pub(crate) fn is_strict_export(&self) -> bool {
+        matches!(
+            self,
+            Self::Gufi { skip_bad_records: false, .. }
+                | Self::Listing { skip_bad_records: false, .. }
+        )
+    }
+
     /// Whether a path that it lacks is surely gone. An export may cover only a part.
     pub(crate) fn is_whole(&self) -> bool {
         !matches!(self, Self::Listing { .. })

@@ -222,9 +222,17 @@ fn spills_have_no_cap_of_their_own() {
 }
 
 #[test]
-fn listings_that_overlap_are_told_of() {
-    let script = "mkdir in; echo 1,/a | tee in/a.csv > in/b.csv; m snapshot create store --listing in --layout size,path";
-    Folder::new().warns(script, "rows that repeat a path, and are all kept: 1");
+fn listings_that_overlap_count_once_or_are_refused() {
+    let (folder, source) = (Folder::new(), "--listing in --layout inode,nlink,size,atime,path");
+    let script = format!(
+        "mkdir in; for t in 1 2 3; do printf \"7,2,10,$t,/a\\n7,2,10,$t,/b\\n8,1,1,$t,/c\\n\" > in/$t.csv; done
+         m snapshot create store {source} > /dev/null; m snapshot verify store > /dev/null
+         m --snapshot store --format csv -c 'SELECT path, is_primary FROM files ORDER BY 1'"
+    );
+    assert_eq!(succeeded(folder.run(&script)), "path,is_primary\n/a,true\n/b,false\n/c,true\n");
+    let refresh = format!("echo 8,1,2,0,/c > in/4.csv; m snapshot refresh store {source}");
+    folder.refuses(&refresh, "/c is listed twice, with another size");
+    folder.warns(&format!("{refresh} --skip-bad-records"), "repeat a path, and are all kept: 7");
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod changelog;
 mod changelogs;
 mod edit;
 mod links;
+mod repeats;
 mod request;
 mod scan;
 mod unread;
@@ -219,9 +220,7 @@ impl Store {
             (self.builder(uploads, layout, extras.tagging, false)?, whole_groups(scan.take_rows()));
         let mut repeats = 0;
         while let Some(batch) = rows.try_next().await? {
-            let paths = keys(&batch);
-            repeats +=
-                (1..batch.num_rows()).filter(|&at| paths.value(at - 1) == paths.value(at)).count();
+            repeats += if scan.may_repeat() { repeats::repeats(&batch).count() } else { 0 };
             for leaf in cutter.push(batch) {
                 builder.push_rows(leaf).await?;
             }
@@ -230,10 +229,7 @@ impl Store {
             builder.push_rows(leaf).await?;
         }
         if repeats > 0 {
-            let notice = format!(
-                "rows that repeat a path, and are all kept: {repeats}; do two listings overlap?"
-            );
-            scan.notice(notice);
+            scan.notice(format!("rows that repeat a path, and are all kept: {repeats}"));
         }
         let mut root = builder.finish().await?;
         for (name, json) in extras.attachments {

@@ -19,7 +19,8 @@ use metafusion::{Globs, Monitor, Report};
 use tempfile::NamedTempFile;
 
 use super::changelogs::Changelogs;
-use crate::compare::{Rows, keys, retain};
+use super::repeats::once_each;
+use crate::compare::{Rows, keys, retain, whole_groups};
 use crate::tags::untagged;
 use crate::tree::Node;
 use crate::version::Layout;
@@ -171,8 +172,11 @@ impl Scanner {
                     Ok(rows)
                 })
             });
-        let rows =
+        let mut rows =
             sort_by_first_column(partitions.collect(), &schema, &context).await?.err_into().boxed();
+        if self.source.is_strict_export() {
+            rows = whole_groups(rows).map(|rows| once_each(rows?)).boxed();
+        }
         let [count, files] = counts.each_ref().map(|it| it.load(Relaxed));
         let (report, source, monitor) = (self.report(), self.source.clone(), self.monitor.clone());
         Ok(Scan { schema, report, files, count, marks: Vec::new(), source, monitor, rows })
@@ -183,6 +187,11 @@ impl Scan {
     pub fn notice(&mut self, text: String) {
         self.monitor.notice(text.clone());
         self.report.notices.push(text);
+    }
+
+    /// A live source has two rows for a file that was replaced while it was scanned.
+    pub fn may_repeat(&self) -> bool {
+        !self.source.is_strict_export()
     }
 
     pub fn take_rows(&mut self) -> Rows {
