@@ -162,13 +162,6 @@ pub struct FilesBuilder {
     has_name: bool,
 }
 
-/// The text of each [`FileKind`], and an empty one for NULL.
-const KINDS: [&str; 8] = {
-    let mut words = [""; 8];
-    words.split_at_mut(7).0.copy_from_slice(&FileKind::NAMES);
-    words
-};
-
 impl FilesBuilder {
     /// A builder for about `capacity` rows at a time. The shared columns for which `is_known` is
     /// false are NULL, at no cost for each row.
@@ -305,7 +298,7 @@ impl FilesBuilder {
                     Values::Words(picks) => {
                         let picks = picks.into_iter().map(usize::from);
                         Arc::new(if column == Some(&FileColumn::Type) {
-                            words(&KINDS, picks)
+                            words(&FileKind::WORDS, picks)
                         } else {
                             words(&SizeSource::NAMES, picks)
                         })

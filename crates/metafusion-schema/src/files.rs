@@ -107,6 +107,12 @@ impl FileKind {
     /// The text of each kind, by its discriminant.
     pub const NAMES: [&str; 7] = ["file", "dir", "link", "fifo", "sock", "blk", "chr"];
 
+    /// The same for [`words`](crate::words), with a last one for NULL.
+    pub const WORDS: [&str; 8] = {
+        let [a, b, c, d, e, f, g] = Self::NAMES;
+        [a, b, c, d, e, f, g, ""]
+    };
+
     /// Whether a row with this `type` counts as a file in totals. A listing that gives no types is
     /// taken for one of files.
     #[inline]

@@ -11,6 +11,7 @@ mod links;
 mod repeats;
 mod request;
 mod scan;
+mod slim;
 mod unread;
 
 use std::sync::Arc;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use chrono::{DateTime, Utc};
-use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
+use datafusion::arrow::array::BooleanArray;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::functions::string::expr_fn::starts_with;
@@ -15,11 +15,13 @@ use datafusion::physical_plan::execute_stream_partitioned;
 use datafusion::prelude::SessionContext;
 use futures::{StreamExt, TryStreamExt};
 use metafusion::extension::sort_by_first_column;
+use metafusion::schema::FileColumn;
 use metafusion::{Globs, Monitor, Report};
 use tempfile::NamedTempFile;
 
 use super::changelogs::Changelogs;
 use super::repeats::once_each;
+use super::slim::{NAME, Slim};
 use crate::compare::{Rows, keys, retain, whole_groups};
 use crate::tags::untagged;
 use crate::tree::Node;
@@ -142,38 +144,33 @@ impl Scanner {
     /// In a part, every row is given as primary: the truth would take a whole scan.
     async fn read(&self, table: Arc<dyn TableProvider>, part: Option<Part>) -> Result<Scan> {
         let (schema, state) = (untagged(&table.schema())?, self.ctx.state());
-        let left_out = schema.index_of("is_primary").ok().filter(|_| part.is_some());
+        let slim = Arc::new(Slim::new(&schema));
+        let left_out = part.is_some().then_some(FileColumn::IsPrimary as usize);
         let columns: Vec<_> =
-            (0..schema.fields().len()).filter(|&at| Some(at) != left_out).collect();
+            (0..schema.fields().len()).filter(|&at| at != NAME && Some(at) != left_out).collect();
         // The optimiser has nothing to add, and would take as long as a small scan.
         let hints: Vec<_> = part.iter().map(|part| part.hint.clone()).collect();
         let plan = table.scan(&state, Some(&columns), &hints, None).await?;
         let (context, counts) = (state.task_ctx(), Arc::new([0, 0].map(AtomicU64::new)));
         let partitions =
             execute_stream_partitioned(plan, Arc::clone(&context))?.into_iter().map(|batches| {
-                let (schema, part, counts) =
-                    (Arc::clone(&schema), part.clone(), Arc::clone(&counts));
+                let (slim, part, counts) = (Arc::clone(&slim), part.clone(), Arc::clone(&counts));
                 batches.map(move |rows| {
                     let (_, mut columns, count) = rows?.into_parts();
                     left_out.into_iter().for_each(|at| {
-                        columns.insert(at, Arc::new(BooleanArray::from(vec![true; count])))
+                        columns.insert(at - 1, Arc::new(BooleanArray::from(vec![true; count])))
                     });
-                    let mut rows = RecordBatch::try_new(Arc::clone(&schema), columns)?;
+                    let mut rows = slim.rows(columns)?;
                     if let Some(Part { has, .. }) = &part {
                         rows = retain(&rows, |at| has(keys(&rows).value(at)))?;
                     }
-                    let files = rows["type"]
-                        .as_string::<i32>()
-                        .iter()
-                        .filter(|&kind| kind != Some("dir"))
-                        .count();
                     counts[0].fetch_add(rows.num_rows() as u64, Relaxed);
-                    counts[1].fetch_add(files as u64, Relaxed);
+                    counts[1].fetch_add(Slim::files_among(&rows) as u64, Relaxed);
                     Ok(rows)
                 })
             });
-        let mut rows =
-            sort_by_first_column(partitions.collect(), &schema, &context).await?.err_into().boxed();
+        let sorted = sort_by_first_column(partitions.collect(), &slim.schema, &context).await?;
+        let mut rows = sorted.map(move |rows| slim.restore(&rows?)).err_into().boxed();
         if self.source.is_strict_export() {
             rows = whole_groups(rows).map(|rows| once_each(rows?)).boxed();
         }

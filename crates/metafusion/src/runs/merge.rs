@@ -11,8 +11,8 @@ use datafusion::error::Result;
 use super::leading;
 use super::packed::keys_of;
 
-/// A batch that is put together from short stretches ends at either.
-const BATCH_ROWS: usize = 2048;
+/// A batch ends at either. A merge holds one or two of each run.
+pub const BATCH_ROWS: usize = 2048;
 const MAX_BATCHES_USED_UP: usize = 8;
 /// A stretch of this many rows is a batch of its own.
 const LONG_STRETCH: usize = 512;
@@ -103,6 +103,7 @@ impl Merge {
                 .cursors
                 .peek()
                 .map_or(cursor.keys.len(), |next| cursor.end_before(next.0.key()));
+            let end = end.min(cursor.row + BATCH_ROWS);
             if end - cursor.row < LONG_STRETCH {
                 rows.extend((cursor.row..end).map(|row| (cursor.batch, row)));
             } else if rows.is_empty() {

@@ -1,6 +1,7 @@
 //! Runs of rows that are sorted by their first column, in memory or on disk, and their merge.
 
 mod merge;
+mod order;
 mod packed;
 mod sort;
 
@@ -20,7 +21,7 @@ use datafusion::physical_plan::spill::get_record_batch_memory_size;
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 
 use self::merge::{Merge, Run};
-use self::packed::Packed;
+use self::packed::{Blank, Packed};
 pub use self::sort::{sort_by_first_column, sorted};
 
 const MAX_KEPT_BYTES: usize = 64 << 20;
@@ -66,7 +67,9 @@ impl Runs {
             return self.spill(run, context);
         }
         let batches = run.collect::<Result<Vec<_>>>()?;
-        memory.resize(batches.iter().map(|it| get_record_batch_memory_size(&it.0)).sum());
+        // Slices of one batch would each count all of it.
+        let counted: usize = batches.iter().map(|it| get_record_batch_memory_size(&it.0)).sum();
+        memory.resize(counted.min(2 * bytes));
         self.kept.push((batches, memory));
         Ok(())
     }
@@ -90,10 +93,10 @@ impl Runs {
         };
         let mut rows =
             RecordBatchReceiverStreamBuilder::new(Arc::clone(schema), BATCHES_AHEAD.min(width));
-        let (outlet, schema) = (rows.tx(), Arc::clone(schema));
+        let (outlet, blank) = (rows.tx(), Arc::new(Blank::new(schema)));
         // As a task, it would wait behind those that it feeds at each read, and they would run dry.
         rows.spawn_blocking(move || {
-            let open = |file| Ok(unpacked(read(file)?, &schema));
+            let open = |file| Ok(unpacked(read(file)?, &blank));
             while spilled.len() > width && !outlet.is_closed() {
                 let some = spilled.drain(..width.min(spilled.len() - width + 1)).map(open);
                 let merge = Merge::start(some.collect::<Result<_>>()?)?;
@@ -102,7 +105,7 @@ impl Runs {
             if outlet.is_closed() {
                 return Ok(());
             }
-            let kept = kept.into_iter().map(|it| Ok(unpacked(it.into_iter().map(Ok), &schema)));
+            let kept = kept.into_iter().map(|it| Ok(unpacked(it.into_iter().map(Ok), &blank)));
             let runs = spilled.into_iter().map(open).chain(kept).collect::<Result<_>>()?;
             for batch in Merge::start(runs)? {
                 if outlet.blocking_send(Ok(batch?)).is_err() {
@@ -115,9 +118,9 @@ impl Runs {
     }
 }
 
-fn unpacked(run: impl Batches + 'static, schema: &SchemaRef) -> Run {
-    let schema = Arc::clone(schema);
-    Box::new(run.map(move |batch| batch?.unpack(&schema)))
+fn unpacked(run: impl Batches + 'static, blank: &Arc<Blank>) -> Run {
+    let blank = Arc::clone(blank);
+    Box::new(run.map(move |batch| batch?.unpack(&blank)))
 }
 
 fn write(mut run: impl Batches, context: &TaskContext) -> Result<Option<Arc<dyn SpillFile>>> {

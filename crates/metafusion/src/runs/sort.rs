@@ -1,14 +1,11 @@
 //! A sort for wide rows with a long text for a key, such as files by path.
 //!
-//! DataFusion's sorts each batch and merges them all, twice if it spills, and holds everything
-//! unless there is a limit. This makes use of the way that files come: by directory.
+//! DataFusion's merges row by row, and holds everything unless there is a limit.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, BinaryArray, RecordBatch};
-use datafusion::arrow::compute::interleave;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::JoinSet;
 use datafusion::dataframe::DataFrame;
@@ -18,17 +15,16 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::spill::get_record_batch_memory_size;
 use futures::{Stream, TryStreamExt};
 
-use super::packed::{Packed, keys_of};
-use super::{Batches, Runs, leading};
+use super::merge::{Merge, Run};
+use super::order::in_order;
+use super::{Batches, Runs, packed};
 use crate::blocking::join_failure;
 
 /// What one partition may gather for a run, whatever the limit. A run on disk costs little more
 /// than a copy, so more would gain nothing.
 const MAX_BYTES: usize = 128 << 20;
-/// A merge holds a batch or two of each run.
-const RUN_BATCH_ROWS: usize = 2048;
-/// What it takes to put a row in order, with its share of a [`Stretch`].
-const ROW_BYTES: usize = 24;
+/// A merge slows with the number of batches.
+const MIN_ROWS: usize = 2048;
 
 /// Reads all the partitions, and gives their rows in the byte order of their first column, which is
 /// text or binary, and never NULL. Rows past 128 MiB for each partition, or the memory limit, go to disk.
@@ -60,122 +56,56 @@ async fn gather(
     let memory =
         MemoryConsumer::new("SortByText").with_can_spill(true).register(context.memory_pool());
     let (mut batches, mut runs, mut held, mut bytes) =
-        (std::pin::pin!(batches), Runs::default(), Vec::new(), 0);
+        (std::pin::pin!(batches), Runs::default(), Held::default(), 0);
     while let Some(batch) = batches.try_next().await? {
-        bytes += get_record_batch_memory_size(&batch) + batch.num_rows() * ROW_BYTES;
-        held.push(Held::new(batch));
+        bytes += get_record_batch_memory_size(&batch);
+        held.push(batch)?;
         if bytes > MAX_BYTES || memory.try_resize(bytes).is_err() {
-            runs.spill(run_of(&std::mem::take(&mut held)), &context)?;
+            runs.spill(std::mem::take(&mut held).into_run()?, &context)?;
             bytes = 0;
         }
     }
     memory.free();
-    runs.add_last(run_of(&held), bytes, &context)?;
+    runs.add_last(held.into_run()?, bytes, &context)?;
     Ok(runs)
 }
 
-/// A batch in which neighbours in one directory have been sorted, while it was in the cache.
+/// Batches, each sorted while it was in the cache.
+#[derive(Default)]
 struct Held {
-    rows: RecordBatch,
-    keys: BinaryArray,
-    order: Vec<u32>,
-    /// How many rows of `order` each such stretch has.
-    lengths: Vec<u32>,
+    sorted: Vec<RecordBatch>,
+    /// Those that wait to be joined into one, and their rows.
+    small: (Vec<RecordBatch>, usize),
 }
 
 impl Held {
-    fn new(rows: RecordBatch) -> Self {
-        let (keys, mut lengths) = (keys_of(&rows), Vec::new());
-        let (mut order, mut entries) = (Vec::with_capacity(keys.len()), Vec::new());
-        while order.len() < keys.len() {
-            let first = keys.value(order.len());
-            let directory = &first[..memchr::memrchr(b'/', first).map_or(0, |at| at + 1)];
-            let entry = |row: usize| {
-                let name = keys.value(row).strip_prefix(directory)?;
-                memchr::memchr(b'/', name).is_none().then(|| head_of(name) | row as u128)
-            };
-            entries.clear();
-            entries.extend((order.len()..keys.len()).map_while(entry));
-            entries.sort_unstable();
-            for alike in entries.chunk_by_mut(|a, b| a >> 32 == b >> 32) {
-                alike
-                    .sort_unstable_by_key(|&it| &keys.value(it as u32 as usize)[directory.len()..]);
-            }
-            order.extend(entries.iter().map(|&it| it as u32));
-            lengths.push(entries.len() as u32);
+    fn push(&mut self, rows: RecordBatch) -> Result<()> {
+        if rows.num_rows() >= MIN_ROWS {
+            self.sorted.push(in_order(rows)?);
+            return Ok(());
         }
-        Self { rows, keys, order, lengths }
+        self.small.1 += rows.num_rows();
+        self.small.0.push(rows);
+        if self.small.1 >= MIN_ROWS { self.join_small() } else { Ok(()) }
     }
-}
 
-/// A number that sorts as the first 12 bytes of a name do. Its low 32 bits are 0.
-#[inline]
-fn head_of(name: &[u8]) -> u128 {
-    let (mut bytes, len) = ([0; 16], name.len().min(12));
-    match name.first_chunk::<12>() {
-        Some(head) => bytes[..12].copy_from_slice(head),
-        None => bytes[..len].copy_from_slice(name),
-    }
-    u128::from_be_bytes(bytes)
-}
-
-fn run_of(held: &[Held]) -> impl Batches {
-    let order = in_order(held);
-    // Most sources lack half of the columns.
-    let fields = held.first().into_iter().flat_map(|it| it.rows.schema_ref().fields());
-    let columns = fields.enumerate().skip(1).filter_map(|(at, field)| {
-        let parts: Vec<_> = held.iter().map(|it| &**it.rows.column(at)).collect();
-        parts.iter().any(|it| it.null_count() < it.len()).then_some((field, parts))
-    });
-    let columns: Vec<_> = columns.collect();
-    (0..order.len()).step_by(RUN_BATCH_ROWS).map(move |start| {
-        let rows = order[start..].iter().take(RUN_BATCH_ROWS);
-        let rows: Vec<_> = rows.map(|it| (it.0 as usize, it.1 as usize)).collect();
-        let others = (columns.iter())
-            .map(|(field, parts)| Ok((Arc::clone(field), interleave(parts, &rows)?)))
-            .collect::<Result<Vec<_>>>()?;
-        Packed::new(rows.iter().map(|&(batch, row)| held[batch].keys.value(row)), others)
-    })
-}
-
-/// Some rows of a batch, in order. Its fields make it sort by its first key.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Stretch<'a> {
-    first: &'a [u8],
-    batch: u32,
-    rows: &'a [u32],
-}
-
-/// The batch and row of each key, in their order.
-fn in_order(held: &[Held]) -> Vec<(u32, u32)> {
-    let key = |batch: u32, row: u32| held[batch as usize].keys.value(row as usize);
-    let mut stretches = Vec::new();
-    for (batch, Held { order, lengths, .. }) in (0..).zip(held) {
-        let mut rest = &order[..];
-        for rows in lengths.iter().filter_map(|&len| rest.split_off(..len as usize)) {
-            stretches.push(Stretch { first: key(batch, rows[0]), batch, rows });
+    fn join_small(&mut self) -> Result<()> {
+        let (small, _) = std::mem::take(&mut self.small);
+        if let Some(first) = small.first() {
+            self.sorted.push(in_order(concat_batches(first.schema_ref(), &small)?)?);
         }
+        Ok(())
     }
-    stretches.sort_unstable_by_key(|it| it.first);
-    // Few of them overlap, and only those are merged.
-    let mut order = Vec::with_capacity(held.iter().map(|it| it.order.len()).sum());
-    let mut begun = BinaryHeap::<Reverse<Stretch>>::new();
-    for next in stretches.into_iter().map(Some).chain([None]) {
-        let limit = next.as_ref().map(|it| it.first);
-        while begun.peek().is_some_and(|least| limit.is_none_or(|it| least.0.first < it))
-            && let Some(Reverse(Stretch { batch, rows, .. })) = begun.pop()
-        {
-            let bound = begun.peek().map(|it| it.0.first).into_iter().chain(limit).min();
-            let is_before = |at: usize| bound.is_none_or(|it| key(batch, rows[at]) < it);
-            let count =
-                if is_before(rows.len() - 1) { rows.len() } else { leading(rows.len(), is_before) };
-            let (taken, rows) = rows.split_at(count);
-            order.extend(taken.iter().map(|&row| (batch, row)));
-            begun.extend(
-                rows.first().map(|&it| Reverse(Stretch { first: key(batch, it), batch, rows })),
-            );
-        }
-        begun.extend(next.map(Reverse));
+
+    fn into_run(mut self) -> Result<impl Batches> {
+        self.join_small()?;
+        // Most sources lack half of the columns.
+        let has_values = |rows: &RecordBatch, at| rows.column(at).null_count() < rows.num_rows();
+        let columns = 0..self.sorted.first().map_or(0, RecordBatch::num_columns);
+        let columns: Vec<_> =
+            columns.filter(|&at| self.sorted.iter().any(|rows| has_values(rows, at))).collect();
+        let run =
+            |rows: RecordBatch| Ok(Box::new([Ok(rows.project(&columns)?)].into_iter()) as Run);
+        Ok(packed(Merge::start(self.sorted.into_iter().map(run).collect::<Result<_>>()?)?))
     }
-    order
 }
