@@ -3,10 +3,11 @@
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use metafusion_ldiskfs::TableReader;
+use metafusion_ldiskfs::{Chunk, TableReader};
 use parking_lot::Mutex;
 
 use crate::decoder::{Decoder, Keep};
+use crate::namespace::Atlas;
 use crate::records::{InodeRow, Location, Needs, Records, Role};
 use crate::target::Volume;
 use crate::threads::take_next;
@@ -192,6 +193,35 @@ impl Mdts {
         keep: Keep,
         visit: impl Fn(&mut Records) -> Result<ControlFlow<()>> + Sync,
     ) -> Result<()> {
+        self.search_chunks(is_wanted, needs, keep, |_, _| {}, visit)
+    }
+
+    /// Like [`Self::search`], and it maps the directories, unless memory is short.
+    pub(crate) fn survey(&self, visit: impl Fn(&Records) + Sync) -> Result<Option<Atlas>> {
+        let atlas = Mutex::new(Some(Atlas::new(self)));
+        let note =
+            |mdt, chunk: &Chunk<u16>| _ = atlas.lock().take_if(|it| !it.note(self, mdt, chunk));
+        self.search_chunks(
+            |_| true,
+            Needs::NOTHING,
+            Keep::ALL,
+            note,
+            |records| {
+                visit(records);
+                Ok(ControlFlow::Continue(()))
+            },
+        )?;
+        Ok(atlas.into_inner())
+    }
+
+    fn search_chunks(
+        &self,
+        is_wanted: fn(&Volume) -> bool,
+        needs: Needs,
+        keep: Keep,
+        note: impl Fn(u16, &Chunk<u16>) + Sync,
+        visit: impl Fn(&mut Records) -> Result<ControlFlow<()>> + Sync,
+    ) -> Result<()> {
         let groups =
             self.enumerate().filter(|(_, mdt)| is_wanted(mdt)).flat_map(|(position, mdt)| {
                 (0..mdt.fs.superblock().group_count).map(move |group| (position, group))
@@ -212,6 +242,7 @@ impl Mdts {
                 match reader.next_chunk() {
                     Some((position, chunk)) => {
                         let chunk = chunk.map_err(|cause| self.at(position).failure(cause))?;
+                        note(position, &chunk);
                         decoder.add_chunk(self, position, &chunk, None, &mut records)?;
                     }
                     None => has_more = false,

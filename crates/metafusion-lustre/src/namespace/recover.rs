@@ -68,6 +68,24 @@ impl Mdts {
         search.finish()
     }
 
+    /// Shows `visit` some directories, ready for their entries, or else all on the MDTs that it `reads`.
+    pub(super) fn search_entries(
+        &self,
+        directories: Option<Vec<Location>>,
+        reads: fn(&Volume) -> bool,
+        visit: impl Fn(&mut Records) -> Result<ControlFlow<()>> + Sync,
+    ) -> Result<()> {
+        let needs = Needs::ENTRIES | Needs::LMV;
+        match directories.map(sorted) {
+            Some(directories) => {
+                self.options.in_parallel(directories.chunks(DIRECTORIES_PER_BATCH), |batch| {
+                    visit(&mut self.load(batch, needs)?).map(drop)
+                })
+            }
+            None => self.search_among(reads, needs, Keep::DIRECTORIES, visit),
+        }
+    }
+
     /// Gives all their names to the inodes among `records` that lack some.
     pub(super) fn complete_names(&self, records: &mut Records) -> Result<()> {
         let locations = lacking_names(records);
@@ -277,15 +295,7 @@ impl<'a> Search<'a> {
             }
             Ok(if *unfinished == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         };
-        let needs = Needs::ENTRIES | Needs::LMV;
-        match directories.map(sorted) {
-            Some(directories) => {
-                mdts.options.in_parallel(directories.chunks(DIRECTORIES_PER_BATCH), |batch| {
-                    visit(&mut mdts.load(batch, needs)?).map(drop)
-                })
-            }
-            None => mdts.search_among(self.reads, needs, Keep::DIRECTORIES, visit),
-        }
+        mdts.search_entries(directories, self.reads, visit)
     }
 
     fn finish(mut self) -> Result<Recovered> {

@@ -1,17 +1,17 @@
 //! The searches that a server does for its peers, so that their answers travel and not its blocks.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 
 use hashbrown::{HashMap, HashSet};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::entries::{DIRECTORIES_PER_BATCH, sorted};
+use super::entries::sorted;
 use super::path2fid::Reached;
 use super::place::{Upward, visit_directories};
 use super::relay::Leg;
 use crate::attr::link;
-use crate::decoder::Keep;
 use crate::records::{Location, Needs, Role, Stat};
 use crate::{Error, Fid, Mdts, Result};
 
@@ -162,37 +162,37 @@ impl Mdts {
 
     fn names_of_agents(&self, fids: &[Fid]) -> Result<Steps> {
         let (agents, names) = (Mutex::new(HashMap::new()), Mutex::new(Vec::new()));
-        let directories = Mutex::new((Vec::new(), self.claim()));
-        self.search(Needs::NOTHING, Keep::ALL, |records| {
-            let wanted = records
-                .inodes
-                .iter()
-                .filter(|it| it.role == Role::Agent && fids.binary_search(&it.fid).is_ok());
-            agents.lock().extend(wanted.map(|it| (it.at, it.fid)));
-            let (directories, claim) = &mut *directories.lock();
-            directories
-                .extend(records.inodes.iter().filter(|it| it.is_directory()).map(|it| it.at));
-            claim.grow_to(directories.capacity() * size_of::<Location>())
+        let atlas = self.survey(|records| {
+            agents.lock().extend(
+                records
+                    .agents()
+                    .filter(|it| fids.binary_search(&it.0).is_ok())
+                    .map(|it| (it.1, it.0)),
+            );
         })?;
         let agents = agents.into_inner();
         if agents.is_empty() {
             return Ok(Vec::new());
         }
-        let (directories, _claim) = directories.into_inner();
-        self.options.in_parallel(sorted(directories).chunks(DIRECTORIES_PER_BATCH), |batch| {
-            let mut records = self.load(batch, Needs::ENTRIES | Needs::LMV)?;
-            self.visit_entries(&mut records, |_, directory, entry| {
-                if let Some(&fid) = agents.get(&directory.child(entry))
-                    && !matches!(directory.role, Role::Internal | Role::Orphan)
-                    && link::is_name(&directory.entry_name(entry))
-                {
-                    names.lock().push((
-                        fid,
-                        Upward::Link(directory.fid, directory.entry_name(entry).into()),
-                    ));
-                }
-            })
-        })?;
+        let holders = atlas.map(|mut it| it.holders(self, |child, _| agents.contains_key(&child)));
+        self.search_entries(
+            holders.transpose()?,
+            |_| true,
+            |records| {
+                self.visit_entries(records, |_, directory, entry| {
+                    if let Some(&fid) = agents.get(&directory.child(entry))
+                        && !matches!(directory.role, Role::Internal | Role::Orphan)
+                        && link::is_name(&directory.entry_name(entry))
+                    {
+                        names.lock().push((
+                            fid,
+                            Upward::Link(directory.fid, directory.entry_name(entry).into()),
+                        ));
+                    }
+                })
+                .map(ControlFlow::Continue)
+            },
+        )?;
         Ok(names.into_inner())
     }
 }
