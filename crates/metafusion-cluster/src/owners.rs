@@ -9,6 +9,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::ScalarUDF;
 use metafusion::extension::{Owners, off_runtime};
 use parking_lot::{Condvar, Mutex};
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::Notify;
 
 use crate::client::Client;
@@ -47,15 +48,14 @@ impl Directory {
         let mut state = self.state.lock();
         let all = ids.iter().flatten().map(|id| (kind, id));
         let unknown: BTreeSet<_> = all.filter(|id| !state.names.contains_key(id)).collect();
-        if !unknown.is_empty() {
+        let lacks = |state: &State| !unknown.iter().all(|id| state.names.contains_key(id));
+        if lacks(&state) {
             state.unasked.extend(&unknown);
             self.asked.notify_one();
+            aside(|| self.told.wait_while(&mut state, |it| !it.is_closed && lacks(it)));
         }
-        while !unknown.iter().all(|id| state.names.contains_key(id)) {
-            if state.is_closed {
-                return Err(refused("the query has ended here"));
-            }
-            self.told.wait(&mut state);
+        if lacks(&state) {
+            return Err(refused("the query has ended here"));
         }
         Ok(ids.iter().map(|id| state.names[&(kind, id?)].as_deref()).collect())
     }
@@ -73,6 +73,14 @@ impl Directory {
     pub fn close(&self) {
         self.state.lock().is_closed = true;
         self.told.notify_all();
+    }
+}
+
+/// Waits, and lets other queries have this thread's place meanwhile.
+fn aside(wait: impl FnOnce()) {
+    match Handle::try_current().map(|it| it.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(wait),
+        _ => wait(),
     }
 }
 

@@ -293,6 +293,11 @@ fn what_is_unsafe_is_refused() {
     // Each scan gives its room back, even one that is stopped early.
     let queries = ["-c", "SELECT path FROM files LIMIT 1"].repeat(5);
     succeeded(ask(&[&worker], &queries));
+    // The look-ups of a query share one room, which a prepared statement does not keep.
+    let worker = Worker::new("--mdt", &demo(), &["--max-scans", "2"]);
+    let both = "SELECT count(lustre_path2fid(path)), count(lustre_fid2path(fid)) FROM files";
+    let script = ["a", "b"].map(|it| format!("PREPARE {it} AS {both}; EXECUTE {it};")).concat();
+    succeeded(ask(&[&worker], &["-c", &script]));
 }
 
 #[test]

@@ -28,8 +28,8 @@ pub fn once_each(rows: RecordBatch) -> Result<RecordBatch> {
         let mut compared = columns.filter(|it| !MAY_DIFFER.contains(&it.0.name().as_str()));
         if let Some((field, _)) = compared.find(|it| *it.1.slice(at - 1, 1) != *it.1.slice(at, 1)) {
             return Err(Error::refused(format!(
-                "{} is listed twice, with another {}. Of listings that overlap, store the oldest, and add \
-                 the others with `refresh --new-listings`; --skip-bad-records keeps both rows",
+                "{} is listed twice, with another {}. Listings that overlap must be stored one after another, \
+                 as --new-listings does. To keep both rows, name the source with --skip-bad-records",
                 keys(&rows).value(at),
                 field.name()
             )));

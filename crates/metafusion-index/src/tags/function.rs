@@ -126,7 +126,8 @@ impl ScalarUDFImpl for MatchTags {
 fn rules_in(argument: Option<&ScalarValue>) -> Result<Rules> {
     let rules =
         argument.and_then(|it| it.try_as_str()?).ok_or_else(|| plan_datafusion_err!("{USAGE}"))?;
-    Ok(if rules.contains("[rule]") { Rules::parse(rules) } else { Rules::read(rules) }?)
+    let is_text = rules.contains("[[rule]]") || rules.contains('\n');
+    Ok(if is_text { Rules::parse(rules) } else { Rules::read(rules) }?)
 }
 
 fn tagger(rules: &Rules, subject: &DataType) -> Result<Arc<Tagger>> {

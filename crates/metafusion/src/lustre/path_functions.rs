@@ -1,9 +1,11 @@
 //! `lustre_fid2path` and `lustre_path2fid`.
 
+use std::collections::hash_map::{Entry, HashMap};
 use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use chrono::{DateTime, Utc};
 use datafusion::arrow::array::{ArrayRef, AsArray, StringArray};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
@@ -22,9 +24,11 @@ use crate::arguments::texts;
 use crate::{Settings, to_datafusion};
 
 pub fn both(pool: &Arc<dyn MemoryPool>) -> [ScalarUDF; 2] {
+    let latest = Arc::default();
     [Direction::FidToPath, Direction::PathToFid].map(|direction| {
         let signature = Signature::user_defined(Volatility::Stable);
-        PathFunction { direction, signature, pool: Arc::clone(pool), query: None }.into()
+        let (pool, latest) = (Arc::clone(pool), Arc::clone(&latest));
+        PathFunction { direction, signature, pool, latest, query: None }.into()
     })
 }
 
@@ -87,17 +91,29 @@ impl Opened {
     }
 }
 
+/// The calls and batches of one query share the open devices, and the directories already read.
+/// No later query sees them.
+struct Query {
+    started: Option<DateTime<Utc>>,
+    /// By their devices, of which those elsewhere have none.
+    open: Mutex<HashMap<Option<Vec<PathBuf>>, LookUp>>,
+}
+
 #[derive(Clone)]
 struct PathFunction {
     direction: Direction,
     signature: Signature,
     pool: Arc<dyn MemoryPool>,
-    /// The planner gives each query a copy with this set. Its batches then share the open
-    /// devices and the directories already read, and no later query sees them.
-    query: Option<Arc<Mutex<Option<LookUp>>>>,
+    latest: Arc<Mutex<Weak<Query>>>,
+    /// The planner gives each query a copy with this set.
+    query: Option<Arc<Query>>,
 }
 
 impl PathFunction {
+    fn identity(&self) -> (Direction, Option<Option<DateTime<Utc>>>) {
+        (self.direction, self.query.as_ref().map(|it| it.started))
+    }
+
     fn mdts(&self, devices: Option<&ColumnarValue>, config: &ConfigOptions) -> Result<DefaultMdts> {
         let (mdts, problem) = match devices {
             None => {
@@ -114,6 +130,7 @@ impl PathFunction {
     }
 
     fn open(&self, mdts: DefaultMdts, config: &Arc<ConfigOptions>) -> Result<LookUp> {
+        let key = if let DefaultMdts::Here(paths) = &mdts { Some(paths.clone()) } else { None };
         let open = || match mdts {
             DefaultMdts::Here(paths) => {
                 Ok(Devices::new(paths).open(config, Some(&self.pool))?.into_look_up())
@@ -121,9 +138,9 @@ impl PathFunction {
             DefaultMdts::Elsewhere(mdts) => mdts.open(config),
         };
         let Some(query) = &self.query else { return open() };
-        match &mut *query.lock() {
-            Some(opened) => Ok(Arc::clone(opened)),
-            unopened => Ok(Arc::clone(unopened.insert(open()?))),
+        match query.open.lock().entry(key) {
+            Entry::Occupied(opened) => Ok(Arc::clone(opened.get())),
+            Entry::Vacant(unopened) => Ok(Arc::clone(unopened.insert(open()?))),
         }
     }
 }
@@ -155,11 +172,20 @@ impl ScalarUDFImpl for PathFunction {
         })
     }
 
-    fn simplify(&self, args: Vec<Expr>, _: &SimplifyContext) -> Result<ExprSimplifyResult> {
-        if self.query.is_some() || !matches!(args[..], [_] | [_, Expr::Literal(..)]) {
+    fn simplify(&self, args: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
+        // A prepared statement comes here again each time that it is run.
+        let started = context.query_execution_start_time();
+        let is_this = |query: &Arc<Query>| query.started == started;
+        if self.query.as_ref().is_some_and(is_this)
+            || !matches!(args[..], [_] | [_, Expr::Literal(..)])
+        {
             return Ok(ExprSimplifyResult::Original(args));
         }
-        let for_query = ScalarUDF::from(Self { query: Some(Arc::default()), ..self.clone() });
+        let mut latest = self.latest.lock();
+        let query = latest.upgrade().filter(|it| is_this(it) && started.is_some());
+        let query = query.unwrap_or_else(|| Query { started, open: Mutex::default() }.into());
+        *latest = Arc::downgrade(&query);
+        let for_query = ScalarUDF::from(Self { query: Some(query), ..self.clone() });
         Ok(ExprSimplifyResult::Simplified(for_query.call(args)))
     }
 
@@ -179,7 +205,7 @@ impl ScalarUDFImpl for PathFunction {
 
 impl PartialEq for PathFunction {
     fn eq(&self, other: &Self) -> bool {
-        self.direction == other.direction && self.query.is_some() == other.query.is_some()
+        self.identity() == other.identity()
     }
 }
 
@@ -187,7 +213,7 @@ impl Eq for PathFunction {}
 
 impl Hash for PathFunction {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.direction, self.query.is_some()).hash(state);
+        self.identity().hash(state);
     }
 }
 
