@@ -11,6 +11,7 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
+use super::ranks::Ranks;
 use super::sweep::Sweep;
 use super::{ObjectId, ObjectStat};
 use crate::memory::Claim;
@@ -78,10 +79,10 @@ impl Store {
         Arc::new(Self { memory: Mutex::new((claim, 0)), file: Mutex::default() })
     }
 
-    fn has_room_for(&self, entries: &[Entry]) -> bool {
+    fn has_room_for(&self, bytes: usize) -> bool {
         let (claim, held) = &mut *self.memory.lock();
-        let wanted = *held + size_of_val(entries);
-        let has_room = wanted <= MAX_KEPT_BYTES && claim.grow_sparingly(size_of_val(entries));
+        let wanted = *held + bytes;
+        let has_room = wanted <= MAX_KEPT_BYTES && claim.grow_sparingly(bytes);
         *held = if has_room { wanted } else { *held };
         has_room
     }
@@ -110,9 +111,10 @@ impl Store {
 }
 
 /// A bin's entries, ascending.
-struct Bin {
-    page_starts: Vec<u16>,
-    entries: Result<Vec<Entry>, Stretch>,
+enum Bin {
+    Kept(Ranks, Vec<Entry>),
+    /// With the first id of each page.
+    Spilled(Vec<u16>, Stretch),
 }
 
 pub struct Catalogue {
@@ -145,32 +147,41 @@ impl Catalogue {
         if self.is_spilled() {
             wanted.sort_unstable();
         }
-        let mut read = Vec::new();
         for wanted in wanted.chunk_by(|a, b| split(a.0).0 == split(b.0).0) {
-            let Some(bin) = self.bins.get(&split(wanted[0].0).0) else { continue };
-            let mut page_read = None;
-            for &(object, place) in wanted {
-                let (_, id) = split(object);
-                let page = bin.page_starts.partition_point(|&start| start <= id);
-                let Some(page) = page.checked_sub(1) else { continue };
-                let skipped = page * PAGE_ENTRIES;
-                let entries = match bin.entries {
-                    Ok(ref all) => &all[skipped..all.len().min(skipped + PAGE_ENTRIES)],
-                    Err(_) if page_read.replace(page) == Some(page) => &read,
-                    Err(Stretch { first, len }) => {
-                        let len = PAGE_ENTRIES.min(len - skipped);
-                        read.clear();
-                        self.store
-                            .read(Stretch { first: first + skipped as u64, len }, &mut read)?;
-                        &read
-                    }
-                };
-                // Where no object has been deleted, the id gives the place.
-                let guess = entries.get(usize::from(id - bin.page_starts[page]));
-                let search =
-                    || Some(&entries[entries.binary_search_by_key(&id, |it| it.low_id).ok()?]);
-                stats[place] = guess.filter(|it| it.low_id == id).or_else(search).map(Entry::stat);
+            let wanted_ids = wanted.iter().map(|&(object, place)| (split(object).1, place));
+            match self.bins.get(&split(wanted[0].0).0) {
+                Some(Bin::Kept(ranks, entries)) => wanted_ids.for_each(|(id, place)| {
+                    stats[place] = ranks.get(id).map(|at| entries[at].stat());
+                }),
+                Some(Bin::Spilled(starts, bin)) => {
+                    self.find_on_disk(starts, *bin, wanted_ids, stats)?
+                }
+                None => {}
             }
+        }
+        Ok(())
+    }
+
+    fn find_on_disk(
+        &self,
+        page_starts: &[u16],
+        Stretch { first, len }: Stretch,
+        wanted: impl Iterator<Item = (u16, usize)>,
+        stats: &mut [Option<ObjectStat>],
+    ) -> Result<()> {
+        let (mut entries, mut page_read) = (Vec::new(), None);
+        for (id, place) in wanted {
+            let page = page_starts.partition_point(|&start| start <= id);
+            let Some(page) = page.checked_sub(1) else { continue };
+            if page_read.replace(page) != Some(page) {
+                let skipped = page * PAGE_ENTRIES;
+                let page =
+                    Stretch { first: first + skipped as u64, len: PAGE_ENTRIES.min(len - skipped) };
+                entries.clear();
+                self.store.read(page, &mut entries)?;
+            }
+            let found = entries.binary_search_by_key(&id, |it| it.low_id);
+            stats[place] = found.ok().map(|at| entries[at].stat());
         }
         Ok(())
     }
@@ -209,20 +220,19 @@ impl Builder {
         let mut bins = HashMap::new();
         for (key, (mut entries, stretches)) in self.bins {
             stretches.into_iter().try_for_each(|stretch| store.read(stretch, &mut entries))?;
-            entries.sort_unstable_by_key(|entry| entry.low_id);
             // Of two inodes that claim one id, only the name tells which is meant.
-            if !entries.is_sorted_by(|a, b| a.low_id < b.low_id) {
-                let claims = entries.chunk_by(|a, b| a.low_id == b.low_id);
-                entries = claims.filter(|it| it.len() == 1).map(|it| it[0]).collect();
+            let ranks = Ranks::of(entries.iter().map(|it| it.low_id));
+            let mut sorted = vec![Entry::new_zeroed(); ranks.len];
+            for entry in entries {
+                ranks.get(entry.low_id).into_iter().for_each(|at| sorted[at] = entry);
             }
-            entries.shrink_to_fit();
-            let page_starts = entries.iter().step_by(PAGE_ENTRIES).map(|it| it.low_id).collect();
-            let entries = if store.has_room_for(&entries) {
-                Ok(entries)
+            let bin = if store.has_room_for(ranks.bytes() + size_of_val(&sorted[..])) {
+                Bin::Kept(ranks, sorted)
             } else {
-                Err(store.write(&entries)?)
+                let starts = sorted.iter().step_by(PAGE_ENTRIES).map(|it| it.low_id);
+                Bin::Spilled(starts.collect(), store.write(&sorted)?)
             };
-            bins.insert(key, Bin { page_starts, entries });
+            bins.insert(key, bin);
         }
         Ok(Catalogue { bins, store: Arc::clone(store) })
     }

@@ -8,6 +8,7 @@ mod catalogue;
 mod listing;
 mod lookup;
 mod merge;
+mod ranks;
 mod sweep;
 
 use std::path::Path;
