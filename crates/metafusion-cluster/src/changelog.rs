@@ -42,7 +42,11 @@ impl Message {
 
 impl Follow {
     /// Runs on a worker, and blocks.
-    pub fn answer(&self, ctx: &SessionContext, send: impl Fn(Vec<u8>) -> Result<()>) -> Result<()> {
+    pub fn answer(
+        &self,
+        ctx: &SessionContext,
+        send: impl Fn(Vec<u8>) -> Result<()> + Sync,
+    ) -> Result<()> {
         let name = |target: &Target| target.name.clone().into();
         let mdts: Vec<_> = self.topology.mdts().map(name).collect();
         let mdts = open_mdts(ctx, &mdts, &Vec::from_iter(self.topology.osts().map(name)))?;

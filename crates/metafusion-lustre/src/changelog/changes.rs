@@ -92,7 +92,7 @@ impl Mdts {
         self: &Arc<Self>,
         marks: &[Mark],
         most_records: u64,
-        mut visit: impl FnMut(Change) -> Result<()>,
+        visit: impl Fn(Change) -> Result<()> + Sync,
     ) -> Result<Result<Followed, Gap>> {
         self.require_all()?;
         let new_marks = self.marks()?;
@@ -120,7 +120,7 @@ impl Mdts {
                 round.add(record);
                 left -= 1;
                 if (left == 0 || round.records == RECORDS_PER_ROUND)
-                    && let Err(gap) = self.follow(std::mem::take(&mut round), &mut visit)?
+                    && let Err(gap) = self.follow(std::mem::take(&mut round), &visit)?
                 {
                     return Ok(Err(gap));
                 }
@@ -132,7 +132,7 @@ impl Mdts {
     fn follow(
         self: &Arc<Self>,
         Round { touched, mut names, restriped, .. }: Round,
-        visit: &mut impl FnMut(Change) -> Result<()>,
+        visit: &(impl Fn(Change) -> Result<()> + Sync),
     ) -> Result<Result<(), Gap>> {
         let fids = sorted(touched);
         let located = self.locate_surely(&fids, Needs::NAMES)?;
@@ -196,16 +196,16 @@ impl Mdts {
             schema,
             BATCH_ROWS,
         );
-        let mut worker = Worker::new(scan);
-        loop {
-            match worker.step()? {
-                Step::Rows(rows) => visit(Change::Rows(rows))?,
-                Step::Working => {}
-                Step::Done if self.monitor().report().unreadable_count > 0 => {
-                    return Ok(Err(Gap::Unreadable));
+        self.options.on_each_thread(|| {
+            let mut worker = Worker::new(Arc::clone(&scan));
+            loop {
+                match worker.step()? {
+                    Step::Rows(rows) => visit(Change::Rows(rows))?,
+                    Step::Working => {}
+                    Step::Done => return Ok(()),
                 }
-                Step::Done => return Ok(Ok(())),
             }
-        }
+        })?;
+        Ok(if self.monitor().report().unreadable_count > 0 { Err(Gap::Unreadable) } else { Ok(()) })
     }
 }
