@@ -35,6 +35,12 @@ pub struct Directive {
     pub precision: Option<usize>,
 }
 
+impl Directive {
+    pub fn is_plain(&self) -> bool {
+        self.width == 0 && self.precision.is_none() && self.flags.is_empty()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Piece {
     Bytes(Vec<u8>),
@@ -52,6 +58,18 @@ pub fn inode_column(is_lustre: bool) -> &'static str {
 }
 
 impl Template {
+    /// If it is a path and one more byte, as with `-print` and `-print0`, that byte.
+    pub fn path_ending(&self) -> Option<u8> {
+        match &self.pieces[..] {
+            [Piece::Field(Field::Path, it), Piece::Bytes(end)]
+                if it.is_plain() && end.len() == 1 =>
+            {
+                Some(end[0])
+            }
+            _ => None,
+        }
+    }
+
     pub fn parse(mut rest: &[u8], subject: &Subject) -> Result<Self, String> {
         let mut template = Self { pieces: Vec::new(), columns: Vec::new() };
         while let Some(&byte) = rest.split_off_first() {

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use chrono::{DateTime, Local, TimeDelta, Utc};
+use chrono::{DateTime, Datelike, Local, TimeDelta, Timelike, Utc};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::{DataType, Int32Type, Int64Type, TimestampMicrosecondType};
 use datafusion::arrow::util::display::array_value_to_string;
@@ -20,6 +20,7 @@ pub struct Style {
     shown_top: Vec<u8>,
     shown_start: Vec<u8>,
     start_len: usize,
+    now: DateTime<Utc>,
     /// Names from a disk must not steer a terminal.
     pub is_terminal: bool,
 }
@@ -33,6 +34,7 @@ impl Style {
             shown_top,
             shown_start,
             start_len: subject.start_len(),
+            now: Utc::now(),
             is_terminal,
         }
     }
@@ -101,10 +103,7 @@ impl<'a> Rows<'a> {
                             metafusion::schema::text::escape(&out.split_off(start)).into_owned();
                         out.extend(printable(&text).bytes());
                     }
-                    if directive.width > 0
-                        || directive.precision.is_some()
-                        || !directive.flags.is_empty()
-                    {
+                    if !directive.is_plain() {
                         directive.fit(*field, start, out);
                     }
                 }
@@ -112,7 +111,8 @@ impl<'a> Rows<'a> {
         }
     }
 
-    fn path(&self, row: usize, out: &mut Vec<u8>) {
+    #[inline]
+    pub fn path(&self, row: usize, out: &mut Vec<u8>) {
         let (path, style) = (self.paths.value(row), self.style);
         if path == style.top {
             return out.extend_from_slice(&style.shown_top);
@@ -186,47 +186,48 @@ impl<'a> Rows<'a> {
 
     /// A line of `ls -dils`.
     fn long_listing(&self, row: usize, out: &mut Vec<u8>) {
-        let bytes = |field| {
-            let mut bytes = Vec::new();
-            self.field(field, row, &mut bytes).map_or(b"?".into(), |()| bytes)
+        let put = |field, out: &mut Vec<u8>| {
+            self.field(field, row, out).unwrap_or_else(|| out.push(b'?'))
         };
-        let inode = Field::Plain(inode_column(self.column("client_ino").is_some()));
-        let fields = [
-            inode,
-            Field::Kibibytes,
-            Field::SymbolicMode,
-            Field::Plain("nlink"),
-            Field::User,
-            Field::Group,
-            Field::Plain("size"),
-        ];
-        let [inode, blocks, mode, links, user, group, mut size] =
-            fields.map(|it| printable(&String::from_utf8_lossy(&bytes(it))).into_owned());
-        if let Some((major, minor)) =
-            self.number("rdev_major", row).zip(self.number("rdev_minor", row))
-        {
-            size = format!("{major:>3}, {minor:>3}");
+        let device = self.number("rdev_major", row).zip(self.number("rdev_minor", row));
+        for (field, width) in [
+            (Field::Plain(inode_column(self.column("client_ino").is_some())), 9_usize),
+            (Field::Kibibytes, 6),
+            (Field::SymbolicMode, 0),
+            (Field::Plain("nlink"), 3),
+            (Field::User, 8),
+            (Field::Group, 8),
+            (Field::Plain("size"), 8),
+        ] {
+            let start = out.len();
+            match device.filter(|_| field == Field::Plain("size")) {
+                Some((major, minor)) => out.extend(format!("{major:>3}, {minor:>3}").bytes()),
+                None => put(field, out),
+            }
+            let mut len = out.len() - start;
+            if !out[start..].iter().all(u8::is_ascii_graphic) {
+                let text = printable(&String::from_utf8_lossy(&out.split_off(start))).into_owned();
+                out.extend(text.bytes());
+                len = text.chars().count();
+            }
+            let spaces = width.saturating_sub(len);
+            out.resize(out.len() + spaces, b' ');
+            if !matches!(field, Field::User | Field::Group) {
+                out[start..].rotate_right(spaces);
+            }
+            out.push(b' ');
         }
-        let time = self.number("mtime", row).and_then(DateTime::from_timestamp_micros).map_or(
-            "?".into(),
-            |time| {
-                let is_recent =
-                    (TimeDelta::hours(-1)..=TimeDelta::days(180)).contains(&(Utc::now() - time));
-                time.with_timezone(&Local)
-                    .format(if is_recent { "%b %e %H:%M" } else { "%b %e  %Y" })
-                    .to_string()
-            },
-        );
-        out.extend(
-            format!(
-                "{inode:>9} {blocks:>6} {mode} {links:>3} {user:<8} {group:<8} {size:>8} {time} "
-            )
-            .bytes(),
-        );
-        quote(&bytes(Field::Path), out);
-        if self.text("target", row).is_some() {
-            out.extend(b" -> ");
-            quote(&bytes(Field::Target), out);
+        let time = self.number("mtime", row).and_then(DateTime::from_timestamp_micros);
+        time.and_then(|it| write_short_time(it, self.style.now, out))
+            .unwrap_or_else(|| out.push(b'?'));
+        let target = self.text("target", row).map(|_| (" -> ", Field::Target));
+        for (before, field) in [(" ", Field::Path)].into_iter().chain(target) {
+            out.extend_from_slice(before.as_bytes());
+            let start = out.len();
+            put(field, out);
+            if !out[start..].iter().fold(true, |all, &byte| all & is_bare(byte)) {
+                quote(&out.split_off(start), out);
+            }
         }
         out.push(b'\n');
     }
@@ -282,6 +283,24 @@ fn write_time(micros: i64, form: Option<u8>, out: &mut Vec<u8>) -> Option<()> {
         DateTime::from_timestamp_micros(micros)?.with_timezone(&Local).format(&format)
     )
     .ok()
+}
+
+/// As `ls` shows it: with the time of day if it is recent, and else with the year.
+fn write_short_time(time: DateTime<Utc>, now: DateTime<Utc>, out: &mut Vec<u8>) -> Option<()> {
+    let is_recent = (TimeDelta::hours(-1)..=TimeDelta::days(180)).contains(&(now - time));
+    let time = time.with_timezone(&Local).naive_local();
+    let month = &"JanFebMarAprMayJunJulAugSepOctNovDec"[3 * time.month0() as usize..][..3];
+    match is_recent {
+        true => write!(out, "{month} {:>2} {:02}:{:02}", time.day(), time.hour(), time.minute()),
+        false => write!(out, "{month} {:>2}  {:04}", time.day(), time.year()),
+    }
+    .ok()
+}
+
+/// Whether [`quote`] leaves a byte as it is.
+#[inline]
+fn is_bare(byte: u8) -> bool {
+    byte.is_ascii_graphic() & (byte != b'\\') & (byte != b'"')
 }
 
 fn quote(name: &[u8], out: &mut Vec<u8>) {

@@ -33,7 +33,14 @@ pub fn render(batch: RecordBatch, query: &Query, style: &Style) -> Result<Printe
     let rows = Rows::new(&batch, style);
     let (mut text, mut ends) =
         (Vec::with_capacity(rows.printed_len()), Vec::with_capacity(batch.num_rows()));
+    let ending = query.actions[0].path_ending().filter(|_| !query.has_flags && !style.is_terminal);
     for row in 0..batch.num_rows() {
+        if let Some(ending) = ending {
+            rows.path(row, &mut text);
+            text.push(ending);
+            ends.push(text.len());
+            continue;
+        }
         for (template, flags) in query.actions.iter().zip(&flags) {
             if flags.is_none_or(|it| it.is_valid(row) && it.value(row)) {
                 rows.write(template, row, &mut text);
