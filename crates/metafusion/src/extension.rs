@@ -14,7 +14,7 @@ use object_store::ObjectStore;
 pub use metafusion_sources::{DEVICE_COLUMN, LocalStorage as LocalFiles, Share, Storage as Files};
 
 use crate::Report;
-pub use crate::aggregate::{Delegate, Gather, Partial, Remainder, STATISTICS, TAGS};
+pub use crate::aggregate::{Delegate, Gather, Partial, Remainder, STATISTICS, TAGS, Touched};
 pub use crate::arguments::{Arguments, TableFunction};
 pub use crate::blocking::{off_runtime, spawn};
 pub use crate::constraint::stands_alone;

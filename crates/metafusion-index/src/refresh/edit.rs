@@ -4,8 +4,9 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::compute::interleave_record_batch;
+use datafusion::arrow::compute::{concat_batches, interleave_record_batch};
 use datafusion::arrow::datatypes::SchemaRef;
+use metafusion::extension::Touched;
 
 use crate::compare::{align, keys, rows_before, take_first};
 use crate::log::Changes;
@@ -16,6 +17,8 @@ use crate::{Result, Store, Version};
 
 /// The changed rows that are applied at a time, in the session's batches.
 const ROUND_BATCHES: usize = 25;
+/// Shorter stretches of rows are quicker to copy one row at a time.
+const MIN_STRETCH: usize = 64;
 
 pub struct Edits {
     /// Every row with one of these paths goes.
@@ -106,7 +109,8 @@ async fn apply(
     mut builder: Builder,
 ) -> Result<Node> {
     let Edits { mut paths, rows: mut coming, only_touches } = edits;
-    let mut carried = Vec::new();
+    let (mut carried, mut touched) = (Vec::new(), Touched::default());
+    touched.add(&coming, 0..coming.num_rows());
     // The next node is the last.
     let mut ahead: Vec<_> = storage.children(root).await?.into_iter().rev().collect();
     while let Some(node) = ahead.pop() {
@@ -123,8 +127,8 @@ async fn apply(
             let mut going = std::mem::replace(&mut paths, later);
             going.retain(|_| !only_touches);
             let count = end.as_ref().map_or(coming.num_rows(), |end| rows_before(&coming, end));
-            let rows =
-                merge(&storage.rows(&node.body).await?, &going, &take_first(&mut coming, count))?;
+            let old = storage.rows(&node.body).await?;
+            let rows = merge(&old, &going, &take_first(&mut coming, count), &mut touched)?;
             carried.extend(Some(rows).filter(|rows| rows.num_rows() > 0));
             if carried.iter().map(RecordBatch::num_rows).sum::<usize>() >= target / 4 {
                 push(&mut builder, std::mem::take(&mut carried), target).await?;
@@ -133,27 +137,41 @@ async fn apply(
     }
     carried.push(coming);
     push(&mut builder, carried, target).await?;
-    builder.finish().await
+    builder.finish(Some((root, touched))).await
 }
 
 async fn push(builder: &mut Builder, pieces: Vec<RecordBatch>, target: usize) -> Result<()> {
-    let rows = datafusion::arrow::compute::concat_batches(pieces[0].schema_ref(), &pieces)?;
+    let rows = concat_batches(pieces[0].schema_ref(), &pieces)?;
     for leaf in split_evenly(&rows, target) {
         builder.push_rows(vec![leaf]).await?;
     }
     Ok(())
 }
 
-/// The `old` rows that are not `going`, and the `new` ones, in order.
-fn merge(old: &RecordBatch, going: &BTreeSet<String>, new: &RecordBatch) -> Result<RecordBatch> {
-    let (mut order, mut going) = (Vec::new(), going.iter().peekable());
+/// The `old` rows that are not `going`, and the `new` ones, in order. It notes the owners of those that go.
+fn merge(
+    old: &RecordBatch,
+    going: &BTreeSet<String>,
+    new: &RecordBatch,
+    touched: &mut Touched,
+) -> Result<RecordBatch> {
+    let (mut order, mut gone, mut going) = (Vec::new(), Vec::new(), going.iter().peekable());
+    let paths = keys(old);
     for [olds, news] in align([old, new]) {
         let stays = |&at: &usize| {
-            let path = keys(old).value(at);
+            let path = paths.value(at);
             while going.next_if(|it| it.as_str() < path).is_some() {}
-            going.peek().is_none_or(|it| *it != path)
+            let goes = going.peek().is_some_and(|it| *it == path);
+            gone.extend(goes.then_some(at));
+            !goes
         };
         order.extend(olds.filter(stays).map(|at| (0, at)).chain(news.map(|at| (1, at))));
     }
-    Ok(interleave_record_batch(&[old, new], &order)?)
+    touched.add(old, gone);
+    let (sides, stretches) = ([old, new], order.chunk_by(|a, b| *b == (a.0, a.1 + 1)));
+    if stretches.clone().count() * MIN_STRETCH > order.len() {
+        return Ok(interleave_record_batch(&sides, &order)?);
+    }
+    let slices: Vec<_> = stretches.map(|it| sides[it[0].0].slice(it[0].1, it.len())).collect();
+    Ok(concat_batches(old.schema_ref(), &slices)?)
 }

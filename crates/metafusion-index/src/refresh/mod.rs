@@ -232,7 +232,7 @@ impl Store {
         if repeats > 0 {
             scan.notice(format!("rows that repeat a path, and are all kept: {repeats}"));
         }
-        let mut root = builder.finish().await?;
+        let mut root = builder.finish(None).await?;
         for (name, json) in extras.attachments {
             root.attach(name, json, uploads).await?;
         }

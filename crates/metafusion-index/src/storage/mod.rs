@@ -13,6 +13,7 @@ use bytes::Bytes;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use futures::TryStreamExt;
+use metafusion::extension::off_runtime;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
@@ -119,6 +120,14 @@ impl Storage {
 
     /// `None` if there is no such file.
     pub async fn get(&self, path: &Path) -> Result<Option<Bytes>> {
+        // A local object store would take two turns on another thread.
+        if let Some(file) = self.folder.as_ref().map(|folder| folder.join(path.as_ref())) {
+            return match off_runtime(move || std::fs::read(file)).await? {
+                Ok(bytes) => Ok(Some(bytes.into())),
+                Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(None),
+                Err(cause) => Err(self.failure(format!("{path}: {cause}"))),
+            };
+        }
         match async { self.objects.get(path).await?.bytes().await }.await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             other => other.map(Some).map_err(|cause| self.failure(cause)),

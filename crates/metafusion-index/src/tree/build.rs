@@ -7,6 +7,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
 use metafusion::Aggregate;
+use metafusion::extension::Touched;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Node;
@@ -19,6 +20,8 @@ use crate::tags::Tagging;
 const FAN_OUT: usize = 16;
 /// The rows that may be in memory at once, for each thread.
 const ROWS_PER_THREAD: usize = 1 << 18;
+/// The index of a few owners is as quick to work out as to read.
+const MIN_REUSED_BYTES: u64 = 32 << 10;
 
 type Task<T> = SpawnedTask<Result<T>>;
 
@@ -147,9 +150,16 @@ impl Builder {
         }
     }
 
-    /// Gives the root, once every object is written.
-    pub async fn finish(mut self) -> Result<Node> {
-        let root = self.top().await?.finish(&self.uploads, true).await?.node;
+    /// Gives the root, once every object is written. An edit has an `older` one, and has touched some owners.
+    pub async fn finish(mut self, older: Option<(&Node, Touched)>) -> Result<Node> {
+        let mut top = self.top().await?;
+        if let Some((older, touched)) = older
+            && let Some(index) = older.aggregates.as_ref().filter(|it| it.bytes >= MIN_REUSED_BYTES)
+            && let Ok(index) = self.uploads.storage.columns(index, |_| true).await
+        {
+            top.partial.reuse(&index, touched)?;
+        }
+        let root = top.finish(&self.uploads, true).await?.node;
         self.uploads.flush().await?;
         Ok(root)
     }

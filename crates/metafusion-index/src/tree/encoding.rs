@@ -1,22 +1,28 @@
 //! Rows as Parquet, and remainders as Arrow streams.
 
+use std::cell::RefCell;
+
 use bytes::Bytes;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchReader};
+use datafusion::arrow::buffer::Buffer;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::ipc::MetadataVersion;
-use datafusion::arrow::ipc::reader::StreamReader;
+use datafusion::arrow::ipc::reader::StreamDecoder;
 use datafusion::arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
 use datafusion::parquet::arrow::{ArrowWriter, ProjectionMask};
 use datafusion::parquet::basic::{Compression, Encoding, ZstdLevel};
+use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::parquet::file::properties::{
     EnabledStatistics, WriterProperties, WriterPropertiesBuilder, WriterVersion,
 };
 use datafusion::parquet::schema::types::ColumnPath;
 use metafusion::extension::Remainder;
+use zstd::bulk::Decompressor;
+use zstd::zstd_safe::get_frame_content_size;
 
 use crate::Result;
 use crate::tags::TAGS;
@@ -44,6 +50,8 @@ const VARIED: [&str; 15] = [
     "etag",
     "target",
 ];
+/// Those of them whose differences leave nothing to compress.
+const DENSE: [&str; 3] = ["size", "som_size", "ino"];
 
 fn properties() -> WriterPropertiesBuilder {
     WriterProperties::builder()
@@ -57,31 +65,36 @@ fn properties() -> WriterPropertiesBuilder {
         .set_statistics_truncate_length(Some(512))
 }
 
-fn encode(rows: &RecordBatch, properties: WriterPropertiesBuilder) -> Result<Vec<u8>> {
+fn encode(
+    rows: &RecordBatch,
+    mut properties: WriterPropertiesBuilder,
+) -> Result<(Vec<u8>, ParquetMetaData)> {
     // Setting up zstd costs more than writing a column that is short, or is a few short values.
     let gains = |name: &str, column: &ArrayRef| {
         let (known, text) = (column.len() - column.null_count(), column.as_string_opt::<i32>());
         let is_long_text = text.is_some_and(|it| it.value_data().len() > 16 * known);
-        known >= MIN_COMPRESSED_ROWS && (VARIED.contains(&name) || is_long_text)
+        known >= MIN_COMPRESSED_ROWS
+            && !DENSE.contains(&name)
+            && (VARIED.contains(&name) || is_long_text)
     };
-    // The default is what reaches the items of lists, which have paths of their own.
-    let mut properties = properties.set_compression(Compression::ZSTD(ZstdLevel::default()));
     for (field, column) in rows.schema_ref().fields().iter().zip(rows.columns()) {
-        if !gains(field.name(), column) {
-            let path = field.name().as_str().into();
-            properties = properties.set_column_compression(path, Compression::UNCOMPRESSED);
+        if gains(field.name(), column) {
+            let (path, zstd) = (field.name().as_str().into(), ZstdLevel::default());
+            properties = properties.set_column_compression(path, Compression::ZSTD(zstd));
         }
     }
     let options = ArrowWriterOptions::new()
         .with_properties(properties.build())
         .with_skip_arrow_metadata(true);
-    let mut writer = ArrowWriter::try_new_with_options(Vec::new(), rows.schema(), options)?;
+    let mut bytes = Vec::new();
+    let mut writer = ArrowWriter::try_new_with_options(&mut bytes, rows.schema(), options)?;
     writer.write(rows)?;
-    Ok(writer.into_inner()?)
+    let footer = writer.close()?;
+    Ok((bytes, footer))
 }
 
 /// The same rows always give the same bytes.
-pub fn encode_files(rows: &RecordBatch) -> Result<Vec<u8>> {
+pub fn encode_files(rows: &RecordBatch) -> Result<(Vec<u8>, ParquetMetaData)> {
     // Only version 1 compresses the shape of lists, which is most of a column of tags.
     let mut properties = properties().set_writer_version(WriterVersion::PARQUET_1_0);
     for field in rows.schema_ref().fields() {
@@ -111,7 +124,7 @@ pub fn encode_files(rows: &RecordBatch) -> Result<Vec<u8>> {
 }
 
 pub fn encode_aggregates(rows: &RecordBatch) -> Result<Vec<u8>> {
-    encode(rows, properties().set_dictionary_enabled(false))
+    Ok(encode(rows, properties().set_dictionary_enabled(false))?.0)
 }
 
 /// The columns with the names that are `wanted`.
@@ -122,10 +135,7 @@ pub fn decode_parquet(bytes: Bytes, wanted: impl Fn(&str) -> bool) -> Result<Rec
         builder.parquet_schema(),
         fields.filter(|it| wanted(it.1.name())).map(|it| it.0),
     );
-    whole(builder.with_projection(mask).with_batch_size(usize::MAX).build()?)
-}
-
-fn whole(reader: impl RecordBatchReader) -> Result<RecordBatch> {
+    let reader = builder.with_projection(mask).with_batch_size(usize::MAX).build()?;
     let schema = reader.schema();
     Ok(concat_batches(&schema, &reader.collect::<Result<Vec<_>, _>>()?)?)
 }
@@ -138,16 +148,25 @@ pub fn encode_remainder(Remainder(cells): &Remainder) -> Result<(&'static str, V
     writer.write(cells)?;
     Ok(match writer.into_inner()? {
         bytes if bytes.len() < MIN_COMPRESSED_BYTES => ("arrows", bytes),
-        bytes => (COMPRESSED, zstd::bulk::compress(&bytes, 0).map_err(ArrowError::from)?),
+        bytes => (COMPRESSED, zstd::bulk::compress(&bytes, 1).map_err(ArrowError::from)?),
     })
 }
 
-pub fn decode_remainder(name: &str, bytes: &[u8]) -> Result<Remainder> {
-    Ok(Remainder(match name.ends_with(COMPRESSED) {
-        true => {
-            let bytes = zstd::Decoder::with_buffer(bytes).map_err(ArrowError::from)?;
-            whole(StreamReader::try_new(bytes, None)?)?
-        }
-        false => whole(StreamReader::try_new(bytes, None)?)?,
-    }))
+pub fn decode_remainder(name: &str, bytes: Bytes) -> Result<Remainder> {
+    let mut bytes = match name.ends_with(COMPRESSED) {
+        true => Buffer::from_vec(decompressed(&bytes).map_err(ArrowError::from)?),
+        false => bytes.into(),
+    };
+    let cells = StreamDecoder::new().decode(&mut bytes)?;
+    Ok(Remainder(cells.ok_or_else(|| ArrowError::IpcError("it has no rows".into()))?))
+}
+
+fn decompressed(bytes: &[u8]) -> std::io::Result<Vec<u8>> {
+    thread_local! {
+        /// It takes longer to set up than most remainders take.
+        static ZSTD: RefCell<Decompressor<'static>> = RefCell::default();
+    }
+    let (len, mut plain) = (get_frame_content_size(bytes).ok().flatten().unwrap_or(0), Vec::new());
+    plain.try_reserve_exact(len as usize)?;
+    ZSTD.with_borrow_mut(|zstd| zstd.decompress_to_buffer(bytes, &mut plain)).map(|_| plain)
 }

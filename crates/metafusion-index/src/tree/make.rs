@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
-use datafusion::arrow::compute::{cast, concat_batches, max, max_string, min, min_string};
-use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::arrow::compute::concat_batches;
 use datafusion::common::runtime::SpawnedTask;
+use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::parquet::file::statistics::{Statistics, ValueStatistics};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use metafusion::Aggregate;
@@ -77,28 +78,22 @@ pub async fn leaf(
         async move { encode_files(&rows) }
     });
     partial.add_files(&rows)?;
-    let (mut texts, mut numbers) = (BTreeMap::new(), BTreeMap::new());
-    let ends = [0, rows.num_rows() - 1].map(|at| keys(&rows).value(at).into());
-    texts.insert("path".into(), ends);
-    for name in BOUNDED_TEXTS {
-        let values = rows[name].as_string::<i32>();
-        texts.extend(
-            min_string(values)
-                .zip(max_string(values))
-                .map(|it| (name.into(), [it.0.into(), it.1.into()])),
-        );
-    }
-    for name in BOUNDED_NUMBERS {
-        let values = cast(&rows[name], &DataType::Int64)?;
-        let values = values.as_primitive::<Int64Type>();
-        numbers.extend(min(values).zip(max(values)).map(|range| (name.into(), range.into())));
-    }
+    let (bytes, footer) = encoding.join_unwind().await??;
+    let mut texts = bounds(&footer, &BOUNDED_TEXTS, |it| match it {
+        Statistics::ByteArray(it) => ends(it, |text| Some(text.as_utf8().ok()?.into())),
+        _ => None,
+    });
+    texts.insert("path".into(), [0, rows.num_rows() - 1].map(|at| keys(&rows).value(at).into()));
+    let numbers = bounds(&footer, &BOUNDED_NUMBERS, |it| match it {
+        Statistics::Int64(it) => ends(it, |&number| Some(number)),
+        _ => None,
+    });
     let directories =
         rows["type"].as_string::<i32>().iter().filter(|&kind| kind == Some("dir")).count() as u64;
     let nulls = texts.keys().chain(numbers.keys());
     let nulls = nulls.map(|name: &String| (name.clone(), rows[name.as_str()].null_count() as u64));
     let nulls = nulls.filter(|it| it.1 > 0).collect();
-    let body = uploads.put(FILES, "parquet", encoding.join_unwind().await??).await?;
+    let body = uploads.put(FILES, "parquet", bytes).await?;
     let node = Node {
         rows: rows.num_rows() as u64,
         directories,
@@ -112,12 +107,31 @@ pub async fn leaf(
     Ok(Built { rare_rows, ..with_aggregates(&uploads, node, partial, false).await? })
 }
 
+/// The least and greatest value of each of some columns, which the writer has found.
+fn bounds<T: Ord>(
+    footer: &ParquetMetaData,
+    names: &[&str],
+    range: impl Fn(&Statistics) -> Option<[T; 2]>,
+) -> BTreeMap<String, [T; 2]> {
+    let mut bounds = BTreeMap::new();
+    for group in footer.row_groups() {
+        let chunks = group.columns().iter().map(|it| (it.column_path().string(), it.statistics()));
+        let chunks = chunks.filter(|it| names.contains(&it.0.as_str()));
+        widen(&mut bounds, chunks.filter_map(|(name, it)| Some((name, range(it?)?))).collect());
+    }
+    bounds
+}
+
+fn ends<T, U>(statistics: &ValueStatistics<T>, read: fn(&T) -> Option<U>) -> Option<[U; 2]> {
+    Some([read(statistics.min_opt()?)?, read(statistics.max_opt()?)?])
+}
+
 /// A branch that is being filled.
 pub struct Branch {
     children: Vec<Node>,
     /// With the position of their leaf.
     rare_rows: Vec<(usize, RareRows)>,
-    partial: Partial,
+    pub partial: Partial,
 }
 
 impl Branch {
@@ -135,7 +149,7 @@ impl Branch {
         let copies = choose_copies(&self.children, std::mem::take(&mut self.rare_rows))?;
         let Some((_, first, _)) = copies.first() else { return Ok(()) };
         let all = concat_batches(first.schema_ref(), copies.iter().map(|it| &it.1))?;
-        let (file, mut end) = (uploads.put(TREE, "parquet", encode_files(&all)?).await?, 0);
+        let (file, mut end) = (uploads.put(TREE, "parquet", encode_files(&all)?.0).await?, 0);
         for (position, rows, tags) in copies {
             let (leaf, file_rows) = (&mut self.children[position], all.num_rows());
             leaf.stored_bytes += file.bytes * rows.num_rows() as u64 / file_rows as u64;
@@ -210,7 +224,7 @@ pub fn remainder<'a>(
 ) -> BoxFuture<'a, Result<Remainder>> {
     async move {
         if let Some(object) = &node.remainder {
-            return decode_remainder(&object.name, &storage.read(object).await?);
+            return decode_remainder(&object.name, storage.read(object).await?);
         }
         let mut partial = aggregate.partial();
         if node.height == 0 {

@@ -164,3 +164,21 @@ async fn an_mdt_is_kept_with_its_own_columns_and_refreshed_in_part() {
     assert_same("rows", fixture.rows("SELECT * FROM snapshot_files($store)").await, live);
     fixture.store.verify(None).await.unwrap();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn among_many_owners_a_refresh_finds_those_that_changed() {
+    let (fixture, mut model) = (Fixture::new(256), Model::new(3, 1500));
+    model.inodes.iter_mut().for_each(|inode| inode.uid = model.random.u32(..1000));
+    fixture.create(&model).await;
+    for top in TOPS {
+        let scope = format!("{top}/d1");
+        model.churn(&scope, 20);
+        // Some owners lose their last file, and some get their first.
+        let within = model.names.iter().filter(|it| it.0.starts_with(&format!("{scope}/")));
+        within
+            .step_by(3)
+            .for_each(|(_, &inode)| model.inodes[inode].uid = model.random.u32(..2000));
+        fixture.refresh(&model, &[&scope]).await;
+        fixture.check(&model).await;
+    }
+}

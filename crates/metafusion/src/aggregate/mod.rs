@@ -14,6 +14,7 @@ mod partial;
 mod rollup;
 mod stream;
 mod totals;
+mod touched;
 
 use std::sync::Arc;
 
@@ -31,6 +32,7 @@ pub use self::gather::{Delegate, Gather};
 pub use self::partial::{Partial, Remainder};
 use self::rollup::Shape;
 use self::stream::Merged;
+pub use self::touched::Touched;
 use crate::settings::Settings;
 
 /// Summarises a `files` table by user, group, project, fileset, tag and directory, in one pass.

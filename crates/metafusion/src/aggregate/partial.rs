@@ -5,7 +5,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, AsArray, BinaryArray, RecordBatch};
-use datafusion::arrow::compute::{concat_batches, interleave_record_batch};
+use datafusion::arrow::compute::{
+    concat_batches, interleave_record_batch, sort_to_indices, take_record_batch,
+};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::exec_err;
 use datafusion::error::Result;
@@ -15,6 +17,7 @@ use super::cells;
 use super::collect::{self, Collector, Family};
 use super::key;
 use super::rollup::{Rollup, Shape};
+use super::touched::Touched;
 
 /// Past this many mixes of user, group and project, a cell for each of those takes less room.
 const MAX_OWNER_CELLS: usize = 10_000;
@@ -29,11 +32,14 @@ pub struct Partial {
     collector: Collector,
     /// The cells of merged remainders. Most have no like, and need never be decoded.
     inherited: Vec<RecordBatch>,
+    /// The only owners that are worked out, and the rows of the others.
+    reused: Option<(Touched, RecordBatch)>,
 }
 
 impl Partial {
     pub(super) fn new(max_depth: usize, shape: Shape) -> Self {
-        Self { collector: Collector::new(max_depth, &shape, None), shape, inherited: Vec::new() }
+        let collector = Collector::new(max_depth, &shape, None);
+        Self { shape, collector, inherited: Vec::new(), reused: None }
     }
 
     /// The columns of the index.
@@ -60,6 +66,15 @@ impl Partial {
         Ok(())
     }
 
+    /// For the partial of all files: takes the rows of the owners that are not `touched` from `older`,
+    /// which that of the files before an edit gave.
+    pub fn reuse(&mut self, older: &RecordBatch, touched: Touched) -> Result<()> {
+        let older = RecordBatch::try_new(self.schema(), older.columns().into())?;
+        let others = touched.others(&older)?;
+        self.reused = Some((touched, others));
+        Ok(())
+    }
+
     /// Gives the finished rows, and the remainder. Every file in `span`, in the byte order of
     /// `path`, must have been added. `None` means all files, and leaves no remainder.
     pub async fn finish(
@@ -72,7 +87,8 @@ impl Partial {
                 batches.push(batch?);
             }
         }
-        let order = in_order(&batches, span.is_none());
+        let mut order = in_order(&batches, span.is_none());
+        order.retain(|it| self.reused.as_ref().is_none_or(|(touched, _)| touched.has(&it.0)));
         // All else waits for the last partial, so there the kinds of principal go side by side.
         let kinds = order.chunk_by(|a, b| span.is_some() || a.0.first() == b.0.first());
         let rollups = Vec::from_iter(kinds.map(|entries| {
@@ -81,7 +97,13 @@ impl Partial {
         let parts = try_join_all(rollups).await?.concat();
         let joined =
             |at: usize| concat_batches(parts[0][at].schema_ref(), parts.iter().map(|it| &it[at]));
-        Ok((joined(0)?, Remainder(joined(1)?)))
+        let mut rows = joined(0)?;
+        if let Some((_, others)) = self.reused {
+            rows = concat_batches(rows.schema_ref(), [&rows, &others])?;
+            // A query for one principal can then skip most row groups.
+            rows = take_record_batch(&rows, &sort_to_indices(rows.column(0), None, None)?)?;
+        }
+        Ok((rows, Remainder(joined(1)?)))
     }
 }
 
