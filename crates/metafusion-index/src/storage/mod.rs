@@ -13,7 +13,6 @@ use bytes::Bytes;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use futures::TryStreamExt;
-use metafusion::extension::off_runtime;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
@@ -32,6 +31,8 @@ pub const TREE: &str = "_tree";
 pub const OBJECT_FOLDERS: [&str; 3] = [FILES, AGGREGATES, TREE];
 /// How many requests run at once.
 pub const IN_FLIGHT: usize = 16;
+/// A local file this small is read in less time than it takes to wake another thread for it.
+const MAX_READ_IN_PLACE: u64 = 256 << 10;
 
 /// A file that never changes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -120,14 +121,6 @@ impl Storage {
 
     /// `None` if there is no such file.
     pub async fn get(&self, path: &Path) -> Result<Option<Bytes>> {
-        // A local object store would take two turns on another thread.
-        if let Some(file) = self.folder.as_ref().map(|folder| folder.join(path.as_ref())) {
-            return match off_runtime(move || std::fs::read(file)).await? {
-                Ok(bytes) => Ok(Some(bytes.into())),
-                Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(None),
-                Err(cause) => Err(self.failure(format!("{path}: {cause}"))),
-            };
-        }
         match async { self.objects.get(path).await?.bytes().await }.await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             other => other.map(Some).map_err(|cause| self.failure(cause)),
@@ -146,10 +139,13 @@ impl Storage {
 
     /// The bytes of an object, once they have passed its checksum.
     pub async fn read(&self, object: &Object) -> Result<Bytes> {
-        let bytes = self
-            .get(&object.path())
-            .await?
-            .ok_or_else(|| self.damage(&object.name, "it is missing"))?;
+        let local = self.folder.as_ref().map(|folder| folder.join(object.path().as_ref()));
+        let bytes = match local.filter(|_| object.bytes <= MAX_READ_IN_PLACE).map(std::fs::read) {
+            Some(Ok(bytes)) => Some(bytes.into()),
+            // This also says what is wrong.
+            _ => self.get(&object.path()).await?,
+        };
+        let bytes = bytes.ok_or_else(|| self.damage(&object.name, "it is missing"))?;
         match checksum(&bytes) == object.blake3 {
             true => Ok(bytes),
             false => Err(self.damage(&object.name, "its checksum is wrong")),
