@@ -236,6 +236,13 @@ fn listings_that_overlap_count_once_or_are_refused() {
 }
 
 #[test]
+fn a_prepared_look_up_reads_the_device_when_it_is_run() {
+    let script = r#"m -c "PREPARE p AS SELECT lustre_path2fid('/', 'demo.mdt')" \
+        -c "COPY (SELECT 1) TO 'demo.mdt' STORED AS CSV" -c "EXECUTE p""#;
+    Folder::new().refuses(script, "not an ldiskfs file system");
+}
+
+#[test]
 fn a_refresh_takes_its_rules_from_a_pipe() {
     let script = r#"m snapshot create store --mdt demo.mdt > /dev/null
         m snapshot refresh store --rules <(printf '[[rule]]\ntag = "piped"\nglob = "*.dat"\n') > /dev/null

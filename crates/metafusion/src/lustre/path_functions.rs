@@ -26,7 +26,7 @@ use crate::{Settings, to_datafusion};
 pub fn both(pool: &Arc<dyn MemoryPool>) -> [ScalarUDF; 2] {
     let latest = Arc::default();
     [Direction::FidToPath, Direction::PathToFid].map(|direction| {
-        let signature = Signature::user_defined(Volatility::Stable);
+        let signature = Signature::user_defined(Volatility::Volatile);
         let (pool, latest) = (Arc::clone(pool), Arc::clone(&latest));
         PathFunction { direction, signature, pool, latest, query: None }.into()
     })
@@ -185,7 +185,10 @@ impl ScalarUDFImpl for PathFunction {
         let query = latest.upgrade().filter(|it| is_this(it) && started.is_some());
         let query = query.unwrap_or_else(|| Query { started, open: Mutex::default() }.into());
         *latest = Arc::downgrade(&query);
-        let for_query = ScalarUDF::from(Self { query: Some(query), ..self.clone() });
+        // A constant call is answered in planning, but not while a statement is only prepared.
+        let volatility = started.map_or(Volatility::Volatile, |_| Volatility::Stable);
+        let signature = Signature::user_defined(volatility);
+        let for_query = ScalarUDF::from(Self { signature, query: Some(query), ..self.clone() });
         Ok(ExprSimplifyResult::Simplified(for_query.call(args)))
     }
 
