@@ -136,12 +136,15 @@ impl Subject {
         "(fid IS NOT NULL AND coalesce(nlink > 1, true) AND coalesce(type <> 'dir', true))"
     }
 
-    /// The SQL of a table with one row for each inode at and below the start: its first name there.
-    pub fn inodes(&self) -> String {
-        let Some(scope) = self.scope("path") else { return "files WHERE is_primary".into() };
+    /// The SQL of a table with one row for each inode at and below the start: its first name
+    /// there. `filter` must be the same for all the names of an inode.
+    pub fn inodes(&self, filter: &str) -> String {
+        let Some(scope) = self.scope("path") else {
+            return format!("files WHERE is_primary AND {filter}");
+        };
         let (shared, identity) = (self.is_shared(), self.identity().join(", "));
         format!(
-            "(SELECT *, row_number() OVER (PARTITION BY {identity} ORDER BY path) AS turn FROM files WHERE {scope}) \
+            "(SELECT *, row_number() OVER (PARTITION BY {identity} ORDER BY path) AS turn FROM files WHERE {scope} AND {filter}) \
              WHERE turn = 1 OR NOT {shared}"
         )
     }

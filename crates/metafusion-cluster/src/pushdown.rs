@@ -11,6 +11,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 use datafusion::prelude::SessionContext;
 use metafusion::extension::Delegate;
@@ -36,12 +37,16 @@ pub fn register(ctx: &SessionContext) {
 
 /// The leaf below the operators that only deal batches to threads.
 fn remote_in(plan: &Plan) -> Option<&Remote> {
+    undealt(plan).downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
+}
+
+fn undealt(plan: &Plan) -> &Plan {
     let is_dealing = plan.is::<RepartitionExec>()
         && matches!(plan.output_partitioning(), Partitioning::RoundRobinBatch(_));
-    if is_dealing || plan.is::<CooperativeExec>() {
-        return remote_in(plan.children().pop()?);
+    match plan.children()[..] {
+        [input] if is_dealing || plan.is::<CooperativeExec>() => undealt(input),
+        _ => plan,
     }
-    plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
 }
 
 /// What stands for an operator, once the workers below it do its work.
@@ -57,12 +62,28 @@ fn sent(operator: &Plan, remote: &Remote) -> Option<Plan> {
     with_input(operator, input).ok()
 }
 
+/// An operator on each input of a union, if workers can do that for some of them.
+fn spread(operator: &Plan, union: &UnionExec) -> Option<Plan> {
+    let moved = union.inputs().iter().map(|input| remote_in(input)?.under(operator));
+    let moved: Vec<_> = moved.collect();
+    if operator.fetch().is_some() || moved.iter().all(Option::is_none) {
+        return None;
+    }
+    let parts = union.inputs().iter().zip(moved).map(|(input, moved)| match moved {
+        Some(remote) => Ok(DataSourceExec::from_data_source(remote) as _),
+        None => with_input(operator, Arc::clone(input)),
+    });
+    let union = UnionExec::try_new(parts.collect::<Result<_>>().ok()?).ok()?;
+    (union.schema() == operator.schema()).then_some(union)
+}
+
 #[derive(Debug)]
 struct MoveToWorkers;
 
 impl PhysicalOptimizerRule for MoveToWorkers {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         let moved = |plan: &Plan| match plan.children()[..] {
+            [input] if let Some(union) = undealt(input).downcast_ref() => spread(plan, union),
             [input] => sent(plan, remote_in(input)?),
             _ => None,
         };

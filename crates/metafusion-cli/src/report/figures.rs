@@ -117,22 +117,27 @@ async fn register_inodes(
         "CAST(size AS DOUBLE)"
     };
     let own = ["tags", "osts", "mdt_index"].into_iter().filter(|it| subject.knows(it));
-    let sql = format!(
+    let select = format!(
         "SELECT *, 1 AS files, CASE {} WHEN used IS NOT NULL THEN {} END AS age FROM
          (SELECT directory_of(path, type, {}) AS dir, coalesce(type = 'dir', false) AS is_directory, {bytes} AS bytes, {used} AS used,
                  size, uid, gid, projid, user_name, group_name{}
-          FROM {})",
+          FROM",
         bands.collect::<String>(),
         AGES.len(),
         i32::MAX,
         own.map(|it| format!(", {it}")).collect::<String>(),
-        subject.inodes()
     );
-    let mut inodes = ctx.sql(&sql).await?;
+    let of = async |rows: String| ctx.sql(&format!("{select} {rows})")).await;
+    let (file, shared) = (staging.url("inodes.parquet"), subject.is_shared());
     let stays = matches!(subject.source, Source::Snapshot { .. } | Source::Workers { .. });
-    if !stays || subject.top != "/" {
-        inodes = copied(ctx, inodes, staging.url("inodes.parquet")).await?;
-    }
+    let inodes = match subject.scope("path") {
+        _ if !stays => copied(ctx, of(subject.inodes("true")).await?, file).await?,
+        None => of(subject.inodes("true")).await?,
+        // Only the names of hard links need to be compared.
+        Some(scope) => of(format!("files WHERE {scope} AND NOT {shared}"))
+            .await?
+            .union(copied(ctx, of(subject.inodes(shared)).await?, file).await?)?,
+    };
     ctx.register_table("counted", inodes.into_view())?;
     Ok(())
 }

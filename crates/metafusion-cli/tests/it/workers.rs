@@ -138,6 +138,10 @@ fn workers_do_the_functions_too() {
             "SELECT tag, count(*) FROM (SELECT unnest(match_tags(struct(path AS path, name AS name, type AS type, size AS size, mode AS mode), 'hpc')) AS tag FROM files) GROUP BY 1",
             "on_workers=[AggregateExec",
         ),
+        (
+            "SELECT uid, sum(size) FROM (SELECT uid, size FROM files UNION ALL SELECT 0, 5) GROUP BY 1",
+            "on_workers=[AggregateExec",
+        ),
         ("SELECT path FROM files ORDER BY size DESC, path LIMIT 7", "on_workers=[SortExec"),
     ] {
         site.compare(&["-c", sql]);
@@ -193,7 +197,14 @@ fn every_command_gives_the_local_answer_from_live_devices() {
     ]);
     let [store, page] =
         ["store", "page.html"].map(|it| scratch.path().join(it).display().to_string());
-    succeeded(site.ask(&["report", "-o", &page]));
+    for top in ["/", "/links"] {
+        let totals = [Site::ask, Site::local].map(|run| {
+            succeeded(run(&site, &["report", top, "-o", &page]));
+            let page = std::fs::read_to_string(&page).unwrap();
+            page.rsplit_once(r#""totals":{"#).unwrap().1.split('}').next().unwrap().to_owned()
+        });
+        assert_eq!(totals[0], totals[1]);
+    }
     succeeded(site.ask(&["snapshot", "create", &store]));
     succeeded(site.local(&["snapshot", "refresh", &store]));
     succeeded(site.ask(&["snapshot", "refresh", &store, "--scan-pattern", "/links"]));
