@@ -165,8 +165,9 @@ impl Databases {
                 let values = entries.read(record)?;
                 needs_row = true;
                 let mut row = FileRow { own: &own, ..to_row(&values) };
+                let is_name = |name: &&[u8]| !name.is_empty() && !name.contains(&b'/');
                 (row.directory, row.name) =
-                    (&directory.path, unquote(values[0], name).filter(|name| !name.is_empty())?);
+                    (&directory.path, unquote(values[0], name).filter(is_name)?);
                 row.target =
                     unquote(values[12], target).filter(|_| row.kind == Some(FileKind::Link));
                 out.rows.push(&row);

@@ -181,7 +181,11 @@ fn damage_that_leaves_a_database_readable_is_noticed() {
     write_database(folder.path(), 4096, &["f".into()]);
     write_database(&folder.path().join("below"), 4096, &[]);
     let mut bytes = std::fs::read(&path).unwrap();
-    for sql in ["DELETE FROM summary", "UPDATE entries SET size = 'abc'"] {
+    for sql in [
+        "DELETE FROM summary",
+        "UPDATE entries SET size = 'abc'",
+        "UPDATE entries SET name = 'a/b'",
+    ] {
         Connection::open(&path).unwrap().execute_batch(sql).unwrap();
         assert_eq!(report().unreadable_count, 1, "{sql}");
         std::fs::write(&path, &bytes).unwrap();
