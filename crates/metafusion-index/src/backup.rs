@@ -74,13 +74,17 @@ impl Store {
         let copies: Vec<_> = missing.into_iter().map(copy).collect();
         futures::stream::iter(copies).buffer_unordered(IN_FLIGHT).try_collect::<()>().await?;
 
-        // A version exists once its commit does, so that follows its checkpoint and all before it.
+        // Delta wants a commit before its checkpoint. But a version exists once its commit does, and
+        // one that lacks the version before it cannot be read without the checkpoint.
+        let follows = |number: u64| {
+            [&versions, &theirs].iter().any(|it| it.contains(&number.wrapping_sub(1)))
+        };
         let is_new = |&(number, _): &(u64, bool)| versions.contains(&number);
         let log = log
             .into_iter()
             .filter_map(|file| Some((version_of(&file.location).filter(is_new)?, file.location)));
         let mut log: Vec<_> = log.filter(|(_, path)| !present.contains_key(path)).collect();
-        log.sort_unstable();
+        log.sort_by_cached_key(|&((number, is_commit), _)| (number, is_commit != follows(number)));
         for ((_, is_commit), path) in log {
             let bytes = from
                 .get(&path)
