@@ -14,6 +14,7 @@ pub const INCOMPAT_CSUM_SEED: u32 = 0x2000;
 pub const RO_COMPAT_SPARSE_SUPER: u32 = 0x1;
 pub const RO_COMPAT_UNINIT_BG: u32 = 0x10;
 pub const RO_COMPAT_METADATA_CSUM: u32 = 0x400;
+pub const RO_COMPAT_PROJECT: u32 = 0x2000;
 
 const INCOMPAT_EXTENTS: u32 = 0x40;
 const INCOMPAT_MMP: u32 = 0x100;

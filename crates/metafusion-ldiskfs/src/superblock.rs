@@ -129,6 +129,14 @@ impl Superblock {
         self.incompat & INCOMPAT_RECOVER != 0
     }
 
+    /// The project of an inode, if it has room for one. Without the feature, the kernel gives 0.
+    #[inline(always)]
+    pub fn project_of(&self, inode: &crate::Inode) -> Option<u32> {
+        inode
+            .projid()
+            .map(|it| if self.ro_compat & features::RO_COMPAT_PROJECT != 0 { it } else { 0 })
+    }
+
     /// Whether directory entries can carry FIDs.
     #[inline]
     pub fn has_dirdata(&self) -> bool {

@@ -134,14 +134,14 @@ pub struct InodeRow {
 impl InodeRow {
     /// A row for a user's file, without its FID, size and times.
     #[inline(always)]
-    pub fn new(mdt: u16, inode: &Inode) -> Self {
+    pub fn new(mdt: u16, superblock: &metafusion_ldiskfs::Superblock, inode: &Inode) -> Self {
         Self {
             at: Location { mdt, inode: inode.number() },
             fid: Fid::default(),
             stat: Stat { nlink: inode.nlink().into(), ..Stat::default() },
             uid: inode.uid(),
             gid: inode.gid(),
-            projid: inode.projid(),
+            projid: superblock.project_of(inode),
             flags: inode.flags(),
             generation: inode.generation(),
             striped: None,

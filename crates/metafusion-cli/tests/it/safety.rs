@@ -243,6 +243,20 @@ fn a_prepared_look_up_reads_the_device_when_it_is_run() {
 }
 
 #[test]
+fn projects_are_0_once_their_feature_is_off() {
+    let folder = Folder::new();
+    let script =
+        "m --mdt demo.mdt --format csv -c 'SELECT count(*) > 0 AS any FROM files WHERE projid > 0'";
+    assert_eq!(succeeded(folder.run(script)), "any\ntrue\n");
+    let path = folder.0.path().join("demo.mdt");
+    let mut image = fs::read(&path).unwrap();
+    // Bit 13 of s_feature_ro_compat.
+    image[1024 + 0x65] &= !0x20;
+    fs::write(path, image).unwrap();
+    assert_eq!(succeeded(folder.run(script)), "any\nfalse\n");
+}
+
+#[test]
 fn a_refresh_takes_its_rules_from_a_pipe() {
     let script = r#"m snapshot create store --mdt demo.mdt > /dev/null
         m snapshot refresh store --rules <(printf '[[rule]]\ntag = "piped"\nglob = "*.dat"\n') > /dev/null

@@ -102,8 +102,14 @@ impl Log {
 
     pub fn contents(&self, disk: &RawDisk, copy: Logged) -> Result<Buffer> {
         let mut block = self.read(disk, copy.block)?;
-        if !self.format.is_sound_data(&block, copy.sequence, copy.checksum) {
-            return Err(damage("a block of a committed transaction has a wrong checksum"));
+        // A server that commits early may still be writing it.
+        let mut waits = 0..if self.format.commits_early() { 10 } else { 0 };
+        while !self.format.is_sound_data(&block, copy.sequence, copy.checksum) {
+            waits
+                .next()
+                .ok_or(damage("a block of a committed transaction has a wrong checksum"))?;
+            std::thread::sleep(std::time::Duration::from_millis(50));
+            block = self.read(disk, copy.block)?;
         }
         if copy.is_escaped {
             block[..4].copy_from_slice(&MAGIC.to_be_bytes());

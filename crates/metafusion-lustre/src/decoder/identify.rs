@@ -41,7 +41,7 @@ impl Decoder {
             Some(value) => Lma::parse(mdt.fs.xattr_bytes(value, &mut self.scratch)?)?,
             None => Lma::default(),
         };
-        let row = rows.push_mut(InodeRow::new(position, inode));
+        let row = rows.push_mut(InodeRow::new(position, mdt.fs.superblock(), inode));
         (row.fid, row.lma_incompat, row.has_link) =
             (fid, incompat as u8, attributes.link.is_some());
         let is_plainly_a_users = fid.is_normal()

@@ -37,7 +37,7 @@ impl Row {
             ost: ost.name.index,
             device: Arc::clone(&ost.device),
             stat,
-            owners: (inode.uid(), inode.gid(), inode.projid()),
+            owners: (inode.uid(), inode.gid(), ost.fs.superblock().project_of(inode)),
             parent: parent_of(ost, inode).unwrap_or_default(),
             is_unused: inode.mode() & UNOWNED == UNOWNED && stat.size == 0,
         }

@@ -50,13 +50,15 @@ impl Screen {
             scan.relation.has_paths() || tables.iter().any(|&(table, _)| table == Table::Files);
         self.records.clear();
         self.tested.clear();
+        let superblock = scan.mdts.at(mdt).fs.superblock();
         for (number, raw) in inodes {
             let inode = Inode::parse(number, raw).ok().flatten();
             let inode =
                 inode.filter(|it| !(spares_directories && it.file_type() == FileType::Directory));
             self.tested.push(inode.map(|_| self.records.inodes.len()));
             if let Some(inode) = inode {
-                self.records.inodes.push_mut(InodeRow::new(mdt, &inode)).stat.set_times(&inode);
+                let row = InodeRow::new(mdt, superblock, &inode);
+                self.records.inodes.push_mut(row).stat.set_times(&inode);
             }
         }
         let rows = Rows::of_inodes(self.records.inodes.len(), tables.len());
