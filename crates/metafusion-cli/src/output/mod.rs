@@ -5,9 +5,7 @@ mod delimited;
 mod table;
 
 use std::fmt::Display;
-use std::fs::File;
 use std::io::{self, IsTerminal, Write};
-use std::os::fd::AsFd;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::execution::SendableRecordBatchStream;
@@ -60,9 +58,7 @@ pub fn to_standard_output(text: &[u8], bar: &ProgressBar) -> Result<()> {
     if !text.is_empty() && out.is_terminal() {
         bar.finish_and_clear();
     }
-    // Its own buffer would first search the text for the last newline.
-    let direct = out.flush().and_then(|()| out.as_fd().try_clone_to_owned());
-    direct.and_then(|it| File::from(it).write_all(text)).map_err(Error::Output)
+    out.write_all(text).and_then(|()| out.flush()).map_err(Error::Output)
 }
 
 pub async fn print(
