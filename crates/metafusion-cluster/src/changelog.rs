@@ -13,7 +13,7 @@ use tokio::sync::mpsc::Sender;
 use crate::Cluster;
 use crate::error::{at_worker, refused};
 use crate::task::{Request, read_rows, write_rows};
-use crate::topology::{Target, Topology, workers_of};
+use crate::topology::{Topology, names_of, workers_of};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Follow {
@@ -47,9 +47,8 @@ impl Follow {
         ctx: &SessionContext,
         send: impl Fn(Vec<u8>) -> Result<()> + Sync,
     ) -> Result<()> {
-        let name = |target: &Target| target.name.clone().into();
-        let mdts: Vec<_> = self.topology.mdts().map(name).collect();
-        let mdts = open_mdts(ctx, &mdts, &Vec::from_iter(self.topology.osts().map(name)))?;
+        let mdts =
+            open_mdts(ctx, &names_of(self.topology.mdts()), &names_of(self.topology.osts()))?;
         let reply = |change| match change {
             Change::Rows(rows) => write_rows(&rows, Message::Rows.line()),
             Change::Gone(paths) => Ok(Message::Gone(paths).line()),

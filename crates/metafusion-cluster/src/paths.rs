@@ -21,7 +21,7 @@ use crate::error::{at_worker, refused};
 use crate::lease::Lease;
 use crate::link::wait_for;
 use crate::task::{Request, Task, read_rows, write_rows};
-use crate::topology::{Topology, workers_of};
+use crate::topology::{Topology, names_of, workers_of};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Translate {
@@ -46,7 +46,7 @@ fn read(bytes: &[u8], kind: DataType) -> Result<ArrayRef> {
 impl Translate {
     /// Runs on a worker, and blocks.
     pub fn open(&self, ctx: &SessionContext) -> Result<LookUp> {
-        open_look_up(ctx, &Vec::from_iter(self.topology.mdts().map(|it| it.name.clone().into())))
+        open_look_up(ctx, &names_of(self.topology.mdts()))
     }
 
     /// So does this.

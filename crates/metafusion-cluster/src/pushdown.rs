@@ -64,9 +64,12 @@ fn sent(operator: &Plan, remote: &Remote) -> Option<Plan> {
 
 /// An operator on each input of a union, if workers can do that for some of them.
 fn spread(operator: &Plan, union: &UnionExec) -> Option<Plan> {
+    if operator.fetch().is_some() {
+        return None;
+    }
     let moved = union.inputs().iter().map(|input| remote_in(input)?.under(operator));
     let moved: Vec<_> = moved.collect();
-    if operator.fetch().is_some() || moved.iter().all(Option::is_none) {
+    if moved.iter().all(Option::is_none) {
         return None;
     }
     let parts = union.inputs().iter().zip(moved).map(|(input, moved)| match moved {

@@ -1,5 +1,7 @@
 //! Which worker serves each target.
 
+use std::path::PathBuf;
+
 use datafusion::error::Result;
 use metafusion_lustre::Offer;
 use serde::{Deserialize, Serialize};
@@ -59,6 +61,11 @@ impl Topology {
     pub fn osts(&self) -> impl Iterator<Item = &Target> {
         self.targets.iter().filter(|it| !it.offer.is_mdt)
     }
+}
+
+/// The names under which some targets are opened.
+pub fn names_of<'a>(targets: impl Iterator<Item = &'a Target>) -> Vec<PathBuf> {
+    targets.map(|it| it.name.clone().into()).collect()
 }
 
 /// The workers of some targets, each once.

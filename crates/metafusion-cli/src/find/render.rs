@@ -97,7 +97,7 @@ impl<'a> Rows<'a> {
                 Piece::Field(Field::LongListing, _) => self.long_listing(row, out),
                 Piece::Field(field, directive) => {
                     let start = out.len();
-                    self.field(*field, row, out).unwrap_or_else(|| out.push(b'?'));
+                    self.put(*field, row, out);
                     if self.style.is_terminal {
                         let text =
                             metafusion::schema::text::escape(&out.split_off(start)).into_owned();
@@ -123,6 +123,11 @@ impl<'a> Rows<'a> {
             true => out.extend_from_slice(below.as_bytes()),
             false => out.extend_from_slice(&unescape(below)),
         }
+    }
+
+    #[inline]
+    fn put(&self, field: Field, row: usize, out: &mut Vec<u8>) {
+        self.field(field, row, out).unwrap_or_else(|| out.push(b'?'));
     }
 
     fn field(&self, field: Field, row: usize, out: &mut Vec<u8>) -> Option<()> {
@@ -186,9 +191,6 @@ impl<'a> Rows<'a> {
 
     /// A line of `ls -dils`.
     fn long_listing(&self, row: usize, out: &mut Vec<u8>) {
-        let put = |field, out: &mut Vec<u8>| {
-            self.field(field, row, out).unwrap_or_else(|| out.push(b'?'))
-        };
         let device = self.number("rdev_major", row).zip(self.number("rdev_minor", row));
         for (field, width) in [
             (Field::Plain(inode_column(self.column("client_ino").is_some())), 9_usize),
@@ -202,7 +204,7 @@ impl<'a> Rows<'a> {
             let start = out.len();
             match device.filter(|_| field == Field::Plain("size")) {
                 Some((major, minor)) => out.extend(format!("{major:>3}, {minor:>3}").bytes()),
-                None => put(field, out),
+                None => self.put(field, row, out),
             }
             let mut len = out.len() - start;
             if !out[start..].iter().all(u8::is_ascii_graphic) {
@@ -224,7 +226,7 @@ impl<'a> Rows<'a> {
         for (before, field) in [(" ", Field::Path)].into_iter().chain(target) {
             out.extend_from_slice(before.as_bytes());
             let start = out.len();
-            put(field, out);
+            self.put(field, row, out);
             if !out[start..].iter().fold(true, |all, &byte| all & is_bare(byte)) {
                 quote(&out.split_off(start), out);
             }

@@ -16,9 +16,8 @@ pub fn repeats(rows: &RecordBatch) -> impl Iterator<Item = usize> {
 
 /// One row for each path. It fails if the rows of a path disagree, as either may be the true one.
 pub fn once_each(rows: RecordBatch) -> Result<RecordBatch> {
-    let mut repeats = repeats(&rows).peekable();
-    if repeats.peek().is_none() {
-        drop(repeats);
+    let repeats: Vec<_> = repeats(&rows).collect();
+    if repeats.is_empty() {
         return Ok(rows);
     }
     let (mut is_kept, mut kept) = (vec![true; rows.num_rows()], 0);

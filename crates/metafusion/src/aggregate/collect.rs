@@ -222,6 +222,6 @@ fn find_runs<T: Copy + PartialEq>(
 }
 
 #[inline]
-fn at(numbers: &Int64Array, row: usize) -> Option<i64> {
+pub fn at(numbers: &Int64Array, row: usize) -> Option<i64> {
     numbers.is_valid(row).then(|| numbers.value(row))
 }

@@ -8,6 +8,7 @@ use datafusion::arrow::datatypes::Int64Type;
 use datafusion::error::Result;
 use metafusion_schema::FileColumn::{Fileset, Gid, Projid, Uid};
 
+use super::collect::at;
 use super::key;
 
 /// Some users, groups, projects and filesets. Directories and tags always count as touched.
@@ -20,7 +21,7 @@ impl Touched {
         let ids = [Uid, Gid, Projid].map(|it| files[it.name()].as_primitive::<Int64Type>());
         let (filesets, mut last) = (files[Fileset.name()].as_string::<i32>(), None);
         for row in rows {
-            let ids = ids.map(|it| it.is_valid(row).then(|| it.value(row)));
+            let ids = ids.map(|it| at(it, row));
             let fileset = filesets.is_valid(row).then(|| filesets.value(row));
             if last.replace((ids, fileset)) != Some((ids, fileset)) {
                 let mut together = Vec::new();
